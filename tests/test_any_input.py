@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envkit import EnvkitError, Fingerprint, Lock, Target, check_lock, compare, explain_log
-from envkit._engines.metadata import parse_metadata
-from envkit.environments.bundling.file import BundleFile
+from envkit._index.metadata import parse_metadata
+from envkit.environments.bundle_file import BundleFile
+from envkit.formats.loading import load_spec
 from envkit.integrations.batch import check_gpus
-from envkit.requirements.loading import load_spec
 from tests.conda.conftest import ENVIRONMENT
 from tests.support.machine import REPOSITORY
 from tests.support.packages import metadata

@@ -8,7 +8,7 @@ from envkit._store.store import Store
 from envkit.environments.keys import entry_key
 from envkit.environments.pins import PinMemory
 from envkit.environments.request import InstallOptions
-from envkit.requirements.loading import load_spec
+from envkit.formats.loading import load_spec
 from tests.support.machine import REPOSITORY, python, require
 
 SAMPLES = REPOSITORY / "tests" / "samples"

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from envkit import Env, EnvkitError, InputError, Lock, Target, ensure_env, explain
-from envkit._engines.conda.machines import virtual_packages
+from envkit._conda.machines import virtual_packages
 from envkit._model.conda import storable_address
 from envkit._store.inventory import Inventory
-from envkit.requirements.conda_specs import parse_dependency, version_matches
-from envkit.requirements.loading import load_spec
+from envkit.formats.conda_specs import parse_dependency, version_matches
+from envkit.formats.loading import load_spec
 from tests.conda.conftest import entry, write_environment, write_lock
 from tests.support.machine import codes, envkit
 

@@ -156,5 +156,5 @@ def test_arguments_in_the_wrong_order_are_a_usage_error(locked):
 def test_check_loads_nothing_that_fetches_or_solves(locked):
     code = "import sys, envkit; assert envkit.check_lock('pylock.toml').ok; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"requests", "rich", "envkit._solver", "envkit._engines", "envkit.diagnosis"} & set(loaded)
+    assert not {"requests", "rich", "envkit._solver", "envkit._uv", "envkit.diagnosis"} & set(loaded)
     assert codes(check_lock("pylock.toml")) == []

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from envkit.requirements.loading import load_spec
+from envkit.formats.loading import load_spec
 from tests.requirements.helpers import SHA, lines, refusal, write
 from tests.support.machine import REPOSITORY
 

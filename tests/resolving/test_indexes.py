@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 from envkit import EnvkitError, UndeterminedError, resolve
-from envkit._engines.uv import default_index
+from envkit._index.order import default_index
 from tests.support.machine import codes, envkit
 from tests.support.packages import make_wheel
 

@@ -24,7 +24,7 @@ def bundle_command(spec: str, output: str, as_json: bool, **options: Any) -> Non
     import dataclasses
 
     from envkit._model.errors import bad_input
-    from envkit.environments.bundling.packing import bundle
+    from envkit.shipping.bundles import bundle
 
     flags = {name: options.pop(name) for name in ("pythons", "platforms", "pip", "cuda_driver", "gpu", "fingerprints")}
     with working(as_json=as_json):

@@ -6,17 +6,17 @@ from typing import TypeVar
 
 from packaging.version import Version
 
-from envkit._engines.catalog import Catalog
-from envkit._engines.listings import named_file
-from envkit._engines.resolver import run_resolver
+from envkit._index.listings import named_file
 from envkit._model.errors import bad_input
 from envkit._model.releases import Direct, Release
 from envkit._model.spec import Requirement, Spec
 from envkit._model.target import Target
 from envkit._model.urls import Reference, local_path
+from envkit._solver.catalog import Catalog
 from envkit._solver.ranking import Policy, is_yanked
 from envkit._solver.results import Kind, Pin, Solution, Unsolvable
 from envkit._solver.view import Demand, Edge, View
+from envkit._uv.resolver import run_resolver
 from envkit.compatibility.tags import fits, python_allowed
 
 Member = TypeVar("Member")

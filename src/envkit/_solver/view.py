@@ -9,10 +9,10 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envkit._engines.catalog import Catalog
 from envkit._model.releases import Direct, Metadata, Release
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
+from envkit._solver.catalog import Catalog
 from envkit._solver.ranking import Policy, usable_wheels
 from envkit.compatibility.tags import best_wheel, python_allowed
 

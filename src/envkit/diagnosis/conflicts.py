@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
-from envkit._engines.catalog import Catalog
 from envkit._model.report import Finding
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver import Solution
+from envkit._solver.catalog import Catalog
 from envkit.compatibility.mismatch import why_unfit
 from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.missing import as_version

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from packaging.version import Version
 
-from envkit._engines.catalog import Catalog
-from envkit._engines.fetch import fetch_include
+from envkit._index.fetch import fetch_include
 from envkit._model.errors import EnvkitError, InputError
 from envkit._model.files import StrPath
 from envkit._model.indexes import IndexSettings
@@ -21,6 +20,7 @@ from envkit._model.spec import Requirement, Spec
 from envkit._model.target import Target
 from envkit._model.text import counted, join_words
 from envkit._model.urls import local_path
+from envkit._solver.catalog import Catalog
 from envkit.compatibility.mismatch import wheel_file, why_unfit
 from envkit.diagnosis.blockers import find_blockers
 from envkit.diagnosis.cautions import refused_by_pip
@@ -29,7 +29,7 @@ from envkit.diagnosis.held_back import held_back
 from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.outcome import LISTING_SECONDS, findings_for, merged
 from envkit.diagnosis.unfit import change_words, wheel_fixes
-from envkit.requirements.loading import load_spec, site_spec
+from envkit.formats.loading import load_spec, site_spec
 
 if TYPE_CHECKING:
     from packaging.pylock import Pylock

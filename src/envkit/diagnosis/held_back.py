@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Mapping
 
 from packaging.version import Version
 
-from envkit._engines.catalog import Catalog
 from envkit._model.releases import Release
 from envkit._model.report import Finding
 from envkit._model.spec import Spec
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver import Pin, Solution
+from envkit._solver.catalog import Catalog
 from envkit._solver.ranking import is_yanked
 from envkit.compatibility.mismatch import why_unfit
 from envkit.compatibility.tags import best_wheel, fits

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from envkit._engines.catalog import Catalog
 from envkit._model.errors import EnvkitError
 from envkit._model.spec import Requirement, Spec
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver import Solution, solve
+from envkit._solver.catalog import Catalog
 
 # A long file of bad pins would otherwise take a time that grows with the square of its length.
 _MOST_TRIALS = 80

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.version import Version
 
-from envkit._engines.catalog import Catalog
 from envkit._model.errors import bad_input
 from envkit._model.files import StrPath
 from envkit._model.options import SpecOptions
@@ -15,6 +14,7 @@ from envkit._model.report import Finding, Report
 from envkit._model.spec import Requirement, Spec
 from envkit._model.target import Target
 from envkit._model.text import join_words
+from envkit._solver.catalog import Catalog
 from envkit.compatibility.mismatch import wheel_file
 from envkit.compatibility.nearest import RELEASED_PYTHONS
 from envkit.compatibility.wording import base_name, dotted

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
-from envkit._engines.catalog import Catalog
 from envkit._model.report import Finding, Report
 from envkit._model.spec import Spec
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver import Solution, Unsolvable, solve
+from envkit._solver.catalog import Catalog
 from envkit.diagnosis import conflicts, missing, names
 from envkit.diagnosis.blockers import Blocker, find_blockers
 from envkit.diagnosis.cautions import gpu_cautions, pin_cautions

@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from envkit.environments.bundling.packing import bundle
     from envkit.environments.comparison import compare, fingerprint
     from envkit.environments.ensure import ensure_env
     from envkit.environments.env import Env
     from envkit.environments.upkeep import StoredEnv, list_envs, prune
+    from envkit.shipping.bundles import bundle
 
 __all__ = ["Env", "StoredEnv", "bundle", "compare", "ensure_env", "fingerprint", "list_envs", "prune"]
 
@@ -17,7 +17,7 @@ if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            "bundling.packing": ["bundle"],
+            ".shipping.bundles": ["bundle"],
             "comparison": ["compare", "fingerprint"],
             "ensure": ["ensure_env"],
             "env": ["Env"],

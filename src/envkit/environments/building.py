@@ -9,7 +9,6 @@ from pathlib import Path
 
 from packaging.pylock import Package
 
-from envkit._engines.installer import Installer, UnexplainedError, site_packages
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.releases import File
@@ -17,6 +16,7 @@ from envkit._model.text import counted
 from envkit._store.entries import remove_tree
 from envkit._store.inventory import Inventory, walk
 from envkit._store.store import Draft
+from envkit._uv.installer import Installer, UnexplainedError, site_packages
 from envkit.environments.env import Env
 from envkit.environments.foundations import Foundation
 from envkit.environments.records import Audit, audit
@@ -88,8 +88,8 @@ class Build:
 
     def _as_published(self, found: Audit, inventory: Inventory) -> bool:
         """Whether the odd files are the wheels' own. Some of torch's RECORDs are wrong, and its wheels are huge."""
-        from envkit._engines.http import Client
-        from envkit._engines.metadata import member_hashes
+        from envkit._index.http import Client
+        from envkit._index.metadata import member_hashes
 
         hashes, unconfirmed = inventory.file_hashes(), set(found.faults)
         if len(unconfirmed) > _MOST_LOOKUPS:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from envkit._engines.installer import Installer
-from envkit._engines.venvs import create_venv
 from envkit._interpreters import Interpreter
 from envkit._model.spec import Spec
 from envkit._model.target import Target
 from envkit._store.entries import Entry
 from envkit._store.inventory import file_sha256
+from envkit._uv.installer import Installer
+from envkit._uv.venvs import create_venv
 from envkit.environments.pins import PinMemory
 from envkit.environments.request import Request
 from envkit.locks import Lock

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from packaging.pylock import Package
 
-from envkit._engines.installer import source_file
 from envkit._model.text import redact
 from envkit._model.urls import local_path
 from envkit._store.inventory import digest_of
+from envkit._uv.installer import source_file
 from envkit.environments.inputs import Input
 from envkit.environments.request import InstallOptions
 

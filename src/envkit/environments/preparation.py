@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from packaging.pylock import Package
 
-from envkit._engines.installer import describe
 from envkit._interpreters import local_target
 from envkit._model.errors import EnvkitError, error_for, failure
 from envkit._model.report import Finding, Report, log_findings
@@ -21,6 +20,7 @@ from envkit._store.entries import Entry
 from envkit._store.inventory import Inventory
 from envkit._store.locking import Deadline
 from envkit._store.store import Draft
+from envkit._uv.installer import describe
 from envkit.environments.building import Build, smoke_test
 from envkit.environments.choosing import chosen
 from envkit.environments.foundations import Foundation

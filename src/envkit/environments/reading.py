@@ -16,7 +16,7 @@ from envkit._model.files import decode
 from envkit._model.indexes import IndexSettings
 from envkit._model.spec import Spec
 from envkit._model.urls import local_path
-from envkit.environments.bundling.file import BundleFile, looks_like_bundle
+from envkit.environments.bundle_file import BundleFile, looks_like_bundle
 from envkit.environments.inputs import Input
 from envkit.environments.request import Request, working_folder
 from envkit.locks.inputs import read_input

@@ -19,8 +19,8 @@ from envkit._model.target import PythonVersion, Target
 from envkit._store.store import Store
 from envkit.environments.keys import local_input
 from envkit.environments.pins import PinMemory, Pins
+from envkit.formats.settings import as_strings
 from envkit.locks import Lock
-from envkit.requirements.settings import as_strings
 
 logger = logging.getLogger(__name__)
 

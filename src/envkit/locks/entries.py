@@ -7,7 +7,6 @@ from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageS
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envkit._engines.catalog import Catalog
 from envkit._model.errors import failure
 from envkit._model.releases import Direct, File, Release
 from envkit._model.report import Finding, Report
@@ -16,6 +15,7 @@ from envkit._model.target import Target
 from envkit._model.text import storable_url
 from envkit._model.urls import Reference, local_path
 from envkit._solver import Pin
+from envkit._solver.catalog import Catalog
 from envkit._solver.ranking import usable_wheels
 from envkit.compatibility.tags import best_wheel, fits
 from envkit.locks import markers

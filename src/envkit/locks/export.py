@@ -16,7 +16,7 @@ def hashed_requirements(pylock: Pylock, table: Mapping[str, Any]) -> str:
 
 
 def _index_lines(pylock: Pylock, table: Mapping[str, Any]) -> Iterator[str]:
-    from envkit._engines.uv import default_index
+    from envkit._index.order import default_index
 
     indexes = {package.index for package in pylock.packages if package.index}
     files = [file for package in pylock.packages for file in (*(package.wheels or ()), package.sdist) if file]

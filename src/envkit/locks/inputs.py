@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from envkit._engines.fetch import fetch_include
+from envkit._index.fetch import fetch_include
 from envkit._model.conda import CondaSpec
 from envkit._model.files import StrPath
 from envkit._model.options import SpecOptions
 from envkit._model.spec import Spec
+from envkit.formats.loading import load_spec, site_spec
 from envkit.locks.lock import Lock, parse_lock
 from envkit.locks.table import checked_table
-from envkit.requirements.loading import load_spec, site_spec
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -21,8 +21,8 @@ from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._model.toml import parse_toml
 from envkit.compatibility.tags import best_wheel, fits
+from envkit.formats.pylock import parse_pylock
 from envkit.locks.table import checked_table
-from envkit.requirements.pylock import parse_pylock
 
 if TYPE_CHECKING:
     from envkit.locks.conda.lock import CondaLock

@@ -10,18 +10,17 @@ from packaging.pylock import Pylock
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envkit._engines.catalog import Catalog
 from envkit._model.errors import error_for, failure
 from envkit._model.report import Finding, Report
 from envkit._model.spec import Requirement, Spec
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver import Pin, Solution, solve
+from envkit._solver.catalog import Catalog, ProvidedCatalog
 from envkit.compatibility.tags import abi_tag, python_allowed
 from envkit.diagnosis.held_back import held_back
 from envkit.diagnosis.outcome import failure_report, review
 from envkit.locks import markers
-from envkit.locks.conda.provided import ProvidedCatalog
 from envkit.locks.entries import lock_entries
 from envkit.locks.lock import Lock
 from envkit.locks.table import FORMAT, TARGET_FIELDS

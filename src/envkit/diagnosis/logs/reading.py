@@ -9,11 +9,11 @@ from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Parsed
 from packaging.utils import canonicalize_name
 
-from envkit._engines.catalog import Catalog
 from envkit._model.releases import File
 from envkit._model.report import Finding
 from envkit._model.spec import Requirement, Spec
 from envkit._model.text import join_words
+from envkit._solver.catalog import Catalog
 from envkit.compatibility.mismatch import wheel_file
 from envkit.diagnosis.blockers import find_blockers
 from envkit.diagnosis.cautions import refused_by_pip

@@ -2,20 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from envkit._engines.catalog import Catalog
-from envkit._engines.fetch import fetch_include
+from envkit._index.fetch import fetch_include
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import MEGABYTE
 from envkit._model.options import SpecOptions
 from envkit._model.report import Finding, Report
 from envkit._model.target import Target
+from envkit._solver.catalog import Catalog
 from envkit.diagnosis.logs import wording
 from envkit.diagnosis.logs.clues import Told, ancient_python
 from envkit.diagnosis.logs.failures import find_failures, network_trouble, plain_text
 from envkit.diagnosis.logs.reading import Reading
 from envkit.diagnosis.missing import as_version
 from envkit.diagnosis.outcome import LISTING_SECONDS
-from envkit.requirements.loading import site_spec
+from envkit.formats.loading import site_spec
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -7,7 +7,7 @@ from envkit._model.conda import CondaDependency, CondaSpec, subdir_of
 from envkit._model.spec import Requirement
 from envkit.environments.installed import Installed, locked_address
 from envkit.environments.reading import Reading
-from envkit.requirements.conda_specs import satisfies
+from envkit.formats.conda_specs import satisfies
 
 
 def conda_shortcomings(reading: Reading, installed: Installed, interpreter: Interpreter) -> list[str]:

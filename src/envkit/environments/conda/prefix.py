@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envkit._engines.conda.machines import virtual_packages
-from envkit._engines.conda.prefix import install_conda
-from envkit._engines.installer import Installer, site_packages
+from envkit._conda.machines import virtual_packages
+from envkit._conda.prefix import install_conda
 from envkit._interpreters import local_target
 from envkit._model.conda import CondaPackage, CondaSpec, storable_address, subdir_of
 from envkit._model.indexes import IndexSettings
@@ -19,6 +18,7 @@ from envkit._model.spec import Spec
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._store.entries import Entry
+from envkit._uv.installer import Installer, site_packages
 from envkit.environments.env import python_in
 from envkit.environments.pins import PinMemory
 from envkit.environments.request import Request
@@ -26,7 +26,7 @@ from envkit.locks import Lock
 from envkit.locks.conda.lock import CondaLock, for_conda
 
 if TYPE_CHECKING:
-    from envkit.environments.bundling.file import BundleFile
+    from envkit.environments.bundle_file import BundleFile
 
 logger = logging.getLogger(__name__)
 

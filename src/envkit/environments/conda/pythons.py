@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envkit._engines.conda.pythons import python_channel, solve_python
+from envkit._conda.pythons import python_channel, solve_python
 from envkit._model.conda import CondaPackage, storable_address, subdir_of
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.files import read_text, write_atomically
@@ -23,7 +23,7 @@ from envkit.locks.conda.lock import CondaLock, assembled, with_python
 from envkit.locks.lock import SIZE_LIMIT
 
 if TYPE_CHECKING:
-    from envkit.environments.bundling.file import BundleFile
+    from envkit.environments.bundle_file import BundleFile
 
 logger = logging.getLogger(__name__)
 

@@ -11,23 +11,23 @@ from packaging.pylock import Package, Pylock
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envkit._engines.catalog import Catalog
-from envkit._engines.fetch import fetch_include
-from envkit._engines.uv import default_index
+from envkit._index.fetch import fetch_include
+from envkit._index.order import default_index
 from envkit._interpreters import find_interpreter
 from envkit._model.files import StrPath
 from envkit._model.options import SpecOptions
 from envkit._model.report import Finding, Report
 from envkit._model.target import Target
 from envkit._model.text import counted, join_some, join_words
+from envkit._solver.catalog import Catalog
 from envkit.fingerprints import Fingerprint
 from envkit.fingerprints.flaws import added_strays
 from envkit.fingerprints.probing import take_fingerprint
+from envkit.formats.loading import site_spec
 from envkit.locks import markers
 from envkit.locks.captures.origins import Installed, Tracer, not_reproducible
 from envkit.locks.lock import Lock
 from envkit.locks.table import FORMAT
-from envkit.requirements.loading import site_spec
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -11,8 +11,7 @@ from packaging.pylock import Package
 from packaging.tags import parse_tag
 from packaging.version import Version
 
-from envkit._engines.catalog import Catalog
-from envkit._engines.listings import named_file
+from envkit._index.listings import named_file
 from envkit._model.errors import UndeterminedError
 from envkit._model.releases import Direct, File, Release
 from envkit._model.report import Finding
@@ -20,6 +19,7 @@ from envkit._model.spec import Requirement, Spec
 from envkit._model.target import Target
 from envkit._model.urls import local_path
 from envkit._solver import Pin
+from envkit._solver.catalog import Catalog
 from envkit.compatibility import cuda_tables
 from envkit.compatibility.tags import best_wheel, fits
 from envkit.locks.captures.checkouts import checkout_address, checkout_warnings

@@ -13,6 +13,7 @@ from envkit._model.report import Finding, Report
 from envkit._model.spec import Spec
 from envkit._model.target import Target
 from envkit._model.text import counted, join_words
+from envkit.formats.settings import as_strings
 from envkit.locks.checks import machines, staleness
 from envkit.locks.checks.coverage import uncovered, unusable_on_gpu
 from envkit.locks.checks.differences import differences
@@ -21,7 +22,6 @@ from envkit.locks.lock import Lock
 from envkit.locks.readers import read_lock
 from envkit.locks.readers.commands import argument, shown
 from envkit.locks.readers.shape import AnyLock
-from envkit.requirements.settings import as_strings
 
 
 def check_lock(

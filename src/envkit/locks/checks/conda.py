@@ -9,9 +9,9 @@ from envkit._model.report import Finding
 from envkit._model.spec import Spec
 from envkit._model.target import Target
 from envkit._model.text import join_words
+from envkit.formats.conda_specs import satisfies
 from envkit.locks.conda.lock import CondaLock
 from envkit.locks.readers.shape import AnyLock
-from envkit.requirements.conda_specs import satisfies
 
 
 def stale(lock: AnyLock, specs: Mapping[str, Spec], fix: str) -> Iterator[Finding]:

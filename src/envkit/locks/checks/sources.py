@@ -9,9 +9,9 @@ from typing import NoReturn
 from envkit._model.errors import InputError, bad_input
 from envkit._model.spec import Requirement, Spec
 from envkit._model.urls import Reference, local_path
+from envkit.formats.formats import written_spec
 from envkit.locks.readers.commands import argument, shown
 from envkit.locks.readers.shape import AnyLock
-from envkit.requirements.formats import written_spec
 
 
 @dataclass
@@ -47,7 +47,7 @@ def _dependencies(requirement: Requirement) -> Iterator[Requirement]:
     project = folder / (reference.subdirectory or "") / "pyproject.toml" if folder else None
     if project is None or not os.path.isfile(project):
         return
-    from envkit.requirements.projects import conditional
+    from envkit.formats.projects import conditional
 
     try:
         listed = written_spec(shown(project), sorted(requirement.extras))[0].requirements

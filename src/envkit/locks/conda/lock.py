@@ -18,12 +18,12 @@ from envkit._model.files import StrPath, write_result
 from envkit._model.report import Finding, Report
 from envkit._model.target import PythonVersion, Target
 from envkit._model.text import join_words
+from envkit.formats import yaml_text
+from envkit.formats.conda_specs import version_matches
+from envkit.formats.pylock import parse_pylock
 from envkit.locks.conda.entries import Entry, checked_entry, conda_entry, conda_package, pip_entry, pylock_package
 from envkit.locks.lock import Lock, relative_path
 from envkit.locks.table import FORMAT, checked_table
-from envkit.requirements import yaml_text
-from envkit.requirements.conda_specs import version_matches
-from envkit.requirements.pylock import parse_pylock
 
 _HEADER = "# Written by envkit in conda-lock's format. Install it with `envkit ensure` or `conda-lock install`.\n"
 _SYSTEM_PACKAGES = {"linux": ("__glibc", "glibc", "glibc-too-old"), "macos": ("__osx", "macOS", "macos-too-old")}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envkit._engines.conda.solver import solve_conda
+from envkit._conda.solver import solve_conda
 from envkit._interpreters import local_target
 from envkit._model.conda import (
     PLATFORMS,
@@ -25,12 +25,12 @@ from envkit._model.errors import EnvkitError, UndeterminedError, bad_input, erro
 from envkit._model.report import Finding, Report
 from envkit._model.target import PythonVersion, Target
 from envkit._model.text import join_words
+from envkit.formats.conda_specs import both, parse_dependency, satisfies, version_matches
 from envkit.locks.conda.lock import CondaLock, assembled, for_conda, meant_python, with_python
 from envkit.locks.conda.names import by_pypi_name, pypi_name, pypi_version
 from envkit.locks.lock import Lock
 from envkit.locks.locking import builder, kept_pins
 from envkit.locks.resolution import lock_spec, recorded_target
-from envkit.requirements.conda_specs import both, parse_dependency, satisfies, version_matches
 
 logger = logging.getLogger(__name__)
 

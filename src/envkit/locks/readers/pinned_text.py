@@ -8,9 +8,9 @@ from packaging.version import Version
 
 from envkit._model.spec import Requirement
 from envkit._model.urls import Reference
+from envkit.formats.formats import written_spec
 from envkit.locks.readers.commands import argument, find_sources, read_header
 from envkit.locks.readers.shape import AnyLock, Pinned, listed_file
-from envkit.requirements.formats import written_spec
 
 _NAME = re.compile(r"(?:-e )?([\w.-]+)(?:\[| ?==| @ )")
 # pip-compile and uv annotate a pin that a source asked for: `# via -r base.in`, `#   demo (pyproject.toml)`.

@@ -14,11 +14,11 @@ from packaging.version import Version
 from envkit._model.errors import bad_input
 from envkit._model.spec import Requirement
 from envkit._model.urls import Reference
+from envkit.formats.formats import written_spec
+from envkit.formats.poetry import specifiers
 from envkit.locks.readers.commands import in_folder
 from envkit.locks.readers.shape import AnyLock, Pinned, hashes_of, listed_file
 from envkit.locks.readers.uv_lock import marker_with_every_extra
-from envkit.requirements.formats import written_spec
-from envkit.requirements.poetry import specifiers
 
 Table = Mapping[str, Any]
 

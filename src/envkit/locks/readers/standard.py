@@ -9,11 +9,11 @@ from packaging.utils import canonicalize_name
 from envkit._model.spec import Requirement
 from envkit._model.toml import parse_toml
 from envkit._model.urls import Reference
+from envkit.formats.pylock import parse_pylock
 from envkit.locks.lock import Lock
 from envkit.locks.readers.commands import argument, find_sources, read_header
 from envkit.locks.readers.shape import AnyLock, Pinned, hashes_of, listed_file
 from envkit.locks.table import checked_table
-from envkit.requirements.pylock import parse_pylock
 
 
 def read_pylock(name: str, path: Path, text: str) -> AnyLock:

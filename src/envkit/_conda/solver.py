@@ -1,0 +1,104 @@
+"""Solving conda dependencies with conda-lock, which is never left to download a program or a name mapping."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from envkit._conda.child import require_extra
+from envkit._conda.machines import virtual_packages
+from envkit._model.conda import CondaDependency, storable_address, subdir_of
+from envkit._model.errors import EnvkitError, failure
+from envkit._model.indexes import IndexSettings
+from envkit._model.process import run_engine
+from envkit._model.target import Target
+from envkit._model.text import join_words, usable_url
+
+_MOST_LINES = 40
+_UNREACHABLE = re.compile(
+    r"Download error|Subdir \S+ not loaded|Transfer finalized|HTTP \d{3}|HTTPError|ProxyError|SSL"
+)
+_UNSOLVABLE = re.compile(r"Could not solve|NotFoundError|Unsatisfiable|ResolvePackageNotFound|nothing provides")
+_MISSING = re.compile(r"^[\s├└─]{0,7}([\w.+-]+) (.*?) ?does not exist", re.MULTILINE)
+_TOO_OLD = {"__glibc": "glibc-too-old", "__osx": "macos-too-old", "__cuda": "driver-too-old"}
+
+
+def solve_conda(
+    dependencies: Sequence[CondaDependency], channels: Sequence[str], targets: Sequence[Target], settings: IndexSettings
+) -> str:
+    """The text of a conda-lock.yml for `targets`, which share one of conda's platforms."""
+    require_extra("conda_lock", "locking an environment.yml")
+    if settings.offline:
+        raise failure("offline", "conda", "conda cannot solve offline", "use a conda-lock.yml or a bundle")
+    subdir, program = subdir_of(targets[0]), _conda_program()
+    files = {
+        "environment.yml": {"channels": [*channels], "dependencies": [*map(str, dependencies)]},
+        "virtual.yml": {"subdirs": {subdir: {"packages": virtual_packages(targets)}}},
+        "mapping.json": {},
+    }
+    command = [sys.executable, "-m", "conda_lock", "lock", "--file", "environment.yml", "--platform", subdir]
+    command += ["--conda", program, "--virtual-package-spec", "virtual.yml", "--log-level", "ERROR"]
+    environ = {name: value for name, value in os.environ.items() if name not in ("CONDA_FLAGS", "CONDA_CHANNELS")}
+    environ |= {"PYTHONUTF8": "1", "CONDA_NUMBER_CHANNEL_NOTICES": "0"}
+    environ |= {"CONDA_SSL_VERIFY": settings.cert} if settings.cert and os.path.isfile(settings.cert) else {}
+    with tempfile.TemporaryDirectory(prefix="envkit-") as scratch:
+        for name, content in files.items():
+            Path(scratch, name).write_text(json.dumps(content), encoding="utf-8")
+        command += ["--pypi_to_conda_lookup_file", f"file://{Path(scratch, 'mapping.json')}"]
+        result = run_engine("conda-lock", command, environ, cwd=scratch)
+        if not result.returncode:
+            return Path(scratch, "conda-lock.yml").read_text(encoding="utf-8")
+    words = _solver_words(result.stderr)
+    for channel in channels:
+        words = words.replace(usable_url(channel), storable_address(channel))
+    raise _explain(words, dependencies, join_words(map(storable_address, channels)), targets)
+
+
+def _conda_program() -> str:
+    names = ["micromamba", os.environ.get("MAMBA_EXE"), "mamba", "conda", os.environ.get("CONDA_EXE")]
+    for program in filter(None, map(shutil.which, filter(None, names))):
+        return os.path.abspath(program)
+    message = "locking an environment.yml needs micromamba, mamba or conda, and none is on PATH"
+    fixes = ("install micromamba, a single file", "or lock on another machine: a conda-lock.yml needs no such program")
+    raise failure("conda-missing", "conda", message, *fixes)
+
+
+def _solver_words(output: str) -> str:
+    """conda-lock prints the program's JSON answer amid a traceback of its own."""
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+        answer = json.JSONDecoder().raw_decode(output.partition("STDOUT:\n")[2].lstrip())[0]
+        logged = [one["message"] for one in answer.get("log_history", ()) if not one["message"].startswith("Retrying")]
+        said = logged or (answer.get("solver_problems") and ["Could not solve", *answer["solver_problems"]])
+        return "\n".join(dict.fromkeys(said or [answer["error"]]))
+    shown = output.partition("STDERR:\n")[2].partition("Traceback (most")[0]
+    return shown.strip() or "\n".join(output.strip().splitlines()[-3:])
+
+
+def _explain(
+    words: str, dependencies: Sequence[CondaDependency], channels: str, targets: Sequence[Target]
+) -> EnvkitError:
+    lines = [line[:300] for line in words.splitlines() if line.strip() and not line.startswith("Could not solve for")]
+    said = "\n".join(lines if len(lines) <= _MOST_LINES else [*lines[:10], "...", *lines[10 - _MOST_LINES :]])
+    subdir, system = subdir_of(targets[0]), virtual_packages(targets)
+    if _UNREACHABLE.search(words):
+        fix = "check the channel's name, the network and any proxy settings"
+        return failure("index-unreachable", channels, f"cannot read {channels}\n{said}", fix)
+    if not _UNSOLVABLE.search(words):
+        return failure("undetermined", "conda-lock", f"conda-lock failed for {subdir}\n{said}")
+    asked = {one.name: one for one in dependencies}
+    for missing in (asked[match[1]] for match in _MISSING.finditer(words) if match[1] in asked):
+        code = "no-such-project" if missing.version == missing.build == "*" else "no-such-version"
+        fixes = ("check its name and version, and the channels", "a package that only PyPI has goes under `pip:`")
+        return failure(code, missing.name, f"{missing.located} is not in {channels} for {subdir}\n{said}", *fixes)
+    for name, code in _TOO_OLD.items():
+        if re.search(rf"{name} .*missing on the system|nothing provides {name}", words):
+            has = f"{name[2:]} {system[name]}" if name in system else "no NVIDIA driver"
+            fix = "declare the workers with --platform and --cuda-driver, or with --target; or allow older packages"
+            return failure(code, name, f"the conda packages need more than the target's {has}\n{said}", fix)
+    message = f"the conda packages cannot be installed together on {subdir}\n{said}"
+    return failure("conflict", "conda", message, "loosen or remove one of the versions named")

@@ -1,0 +1,1 @@
+"""Talking to package indexes: HTTP, logins, listings and metadata."""

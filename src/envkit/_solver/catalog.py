@@ -1,0 +1,251 @@
+"""Everything that the configured indexes offer, fetched once and on demand."""
+
+import dataclasses
+import logging
+import math
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import timezone
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from packaging.version import Version
+
+from envkit._index import cache, listings, metadata
+from envkit._index.http import CONCURRENT_REQUESTS, Client, checked_sha256
+from envkit._index.order import index_urls
+from envkit._model.errors import failure
+from envkit._model.files import StrPath
+from envkit._model.indexes import IndexSettings
+from envkit._model.releases import Direct, File, Metadata, Release
+from envkit._model.spec import Requirement
+from envkit._model.text import redact, storable_url
+from envkit._model.urls import Reference, local_path
+from envkit._uv import builds as sources
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+class Catalog:
+    """Any thread may ask. `max_age` is the age in seconds up to which a cached listing will do.
+
+    With no `build_python`, no package's code is run and no large wheel is downloaded.
+    """
+
+    def __init__(self, settings: IndexSettings, *, max_age: float = 0, build_python: Path | None = None) -> None:
+        self.settings = settings
+        self.build_python = build_python
+        self._max_age = math.inf if settings.offline else max_age
+        self._client = Client(settings)
+        self._indexes = index_urls(settings)
+        self._pool = ThreadPoolExecutor(CONCURRENT_REQUESTS)
+        self._answers: dict[Hashable, Future[Any]] = {}
+        self._claiming = threading.Lock()
+        self._releases: dict[str, list[Release]] = {}
+        self._built: dict[str, Metadata] = {}
+        self._metadata_files: Counter[str] = Counter()  # by server: times served, less times missing
+
+    def __enter__(self) -> "Catalog":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._client.close()
+
+    @property
+    def index_addresses(self) -> list[str]:
+        """The indexes by priority, as `Release.source` names them."""
+        return [storable_url(url) for url in self._indexes]
+
+    def releases(self, name: str) -> list[Release]:
+        """A project's releases, by the priority of their source and then newest first."""
+        return self._releases.setdefault(name, self._once(("releases", name), lambda: self._list(name)))
+
+    def prefetch(self, names: Iterable[str]) -> None:
+        for name in names:
+            if ("releases", name) not in self._answers:
+                self._pool.submit(self.releases, name)
+
+    def prefetch_metadata(self, wheels: Iterable[File]) -> None:
+        for wheel in wheels:
+            if ("metadata", wheel.url) not in self._answers:
+                self._pool.submit(self._file_metadata, wheel)
+
+    def metadata(self, release: Release, wheel: File | None = None) -> Metadata | None:
+        """What a release (or this wheel of it) says of itself; None if only `build` could tell."""
+        file = wheel or release.files[0]
+        found = self._built.get(file.url) or self._file_metadata(file)
+        if found and found.requires_python and not file.requires_python:
+            self._note_requires_python(release, file, found.requires_python)
+        return found
+
+    def build(self, release: Release) -> bool:
+        """Build a source archive so that `metadata` knows it. Returns whether that taught anything new."""
+        sdist, python = release.sdist, self.build_python
+        if sdist is None or python is None or sdist.url in self._built:
+            return False
+        url = self._client.with_login(sdist.url) + (f"#sha256={sdist.sha256}" if sdist.sha256 else "")
+        text = _cached(
+            f"built by {python}", sdist, lambda: sources.built_metadata(url, str(release), python, self.settings)[0]
+        )
+        self._built[sdist.url] = metadata.parse_metadata(text or "", sdist.filename)
+        return True
+
+    def was_built(self, release: Release) -> bool:
+        return release.sdist is not None and release.sdist.url in self._built
+
+    def direct(self, requirement: Requirement) -> Direct:
+        """The package at a requirement's own path or URL."""
+        found = self._once(("direct", requirement.url, requirement.editable), lambda: self._inspect(requirement))
+        return dataclasses.replace(found, requirement=requirement)
+
+    def hashed(self, files: Iterable[File]) -> list[File]:
+        """The same files, each with its SHA-256, which is worked out where the listing gave none."""
+        return list(self._pool.map(lambda file: file._replace(sha256=file.sha256 or self._sha256(file.url)), files))
+
+    def download(self, url: str, destination: StrPath, sha256: str | None = None) -> str:
+        return self._client.download(url, destination, sha256)
+
+    def _once(self, key: Hashable, work: Callable[[], Result]) -> Result:
+        claim: Future[Result] = Future()
+        with self._claiming:
+            answer: Future[Result] = self._answers.setdefault(key, claim)
+        if answer is claim:
+            try:
+                claim.set_result(work())
+            except BaseException as error:
+                claim.set_exception(error)  # for the threads that wait on it
+                raise
+        return answer.result()
+
+    def _list(self, name: str) -> list[Release]:
+        offers = [(location, self._linked(location).get(name, [])) for location in self.settings.find_links]
+        offers += [(url, listings.project_files(self._client, url, name, self._max_age)) for url in self._indexes]
+        return [
+            release
+            for source, files in offers
+            for release in listings.group_releases(name, storable_url(source), self._old_enough(source, files))
+        ]
+
+    def _linked(self, location: str) -> dict[str, list[File]]:
+        return self._once(("links", location), lambda: listings.linked_files(self._client, location, self._max_age))
+
+    def _old_enough(self, source: str, files: list[File]) -> list[File]:
+        if self.settings.exclude_newer is None:
+            return files
+        if files and not source.startswith("file:") and not any(file.uploaded for file in files):
+            notice = "%s gives no upload times, so --exclude-newer cannot hold for its files"
+            self._once(("undated", source), lambda: logger.warning(notice, redact(source)))
+        cutoff = f"{self.settings.exclude_newer.astimezone(timezone.utc):%Y-%m-%dT%H:%M:%S}"
+        return [file for file in files if (file.uploaded or "")[: len(cutoff)] <= cutoff]
+
+    def _note_requires_python(self, release: Release, read: File, requires_python: str) -> None:
+        """Add what a listing left out, so that the release is judged as if it had said so."""
+
+        def completed(file: File) -> File:
+            return file._replace(requires_python=file.requires_python or requires_python)
+
+        with self._claiming:
+            self._releases[release.name] = [
+                dataclasses.replace(
+                    known, wheels=tuple(map(completed, known.wheels)), sdist=known.sdist and completed(known.sdist)
+                )
+                if known.version == release.version and read in known.files
+                else known
+                for known in self._releases.get(release.name, [release])
+            ]
+
+    def _file_metadata(self, file: File) -> Metadata | None:
+        def read() -> Metadata | None:
+            text = _cached("metadata", file, lambda: self._wheel_text(file) if file.tags else self._sdist_text(file))
+            return metadata.parse_metadata(text, file.filename) if text else None
+
+        return self._once(("metadata", file.url), read)
+
+    def _wheel_text(self, wheel: File) -> str | None:
+        server = urlsplit(wheel.url).netloc
+        if not wheel.url.startswith("file:") and self._metadata_files[server] > -3:
+            text = metadata.published_metadata(self._client, wheel)
+            self._metadata_files[server] += 1 if text else -1
+            if text:
+                return text
+        return metadata.wheel_metadata(self._client, wheel, may_download=self.build_python is not None)
+
+    def _sdist_text(self, sdist: File) -> str | None:
+        if self.build_python is None and (sdist.size or 0) > 10 * metadata.SMALL_DOWNLOAD:
+            return None
+        return metadata.sdist_metadata(self._client, sdist) or ""  # an empty answer is worth remembering too
+
+    def _sha256(self, url: str) -> str:
+        def compute() -> str:
+            if path := local_path(url):
+                return checked_sha256(path, url)
+            logger.info("Downloading %s to learn its hash", redact(url))
+            with tempfile.TemporaryDirectory(prefix="envkit-") as folder:
+                return self.download(url, Path(folder, "download"))
+
+        return self._once(("sha256", url), compute)
+
+    def _inspect(self, requirement: Requirement) -> Direct:
+        url, subject = requirement.url or "", requirement.located
+        reference = Reference.parse(url)
+        path = None if reference.vcs else local_path(reference.url)
+        file, text, commit = None, None, None
+        if path and path.is_dir():
+            text = sources.declared_metadata(path / (reference.subdirectory or ""))
+        elif not reference.vcs:
+            file = listings.named_file(url)
+            if (found := self._file_metadata(file)) or file.tags:
+                return Direct(requirement, found, file)
+        if text is None and not self.settings.allows_source(requirement.name) and path is None:
+            message = f"{subject} would have to be built from source, which --only-binary forbids"
+            raise failure("source-build", str(requirement), message, "point it at a wheel, or drop --only-binary")
+        if text is None and self.build_python:
+            editable = requirement.editable and path is not None
+            text, commit = sources.built_metadata(url, subject, self.build_python, self.settings, editable=editable)
+        return Direct(requirement, metadata.parse_metadata(text, subject) if text else None, file, commit)
+
+
+def _cached(kind: str, file: File, read: Callable[[], str | None]) -> str | None:
+    """Text about a file, which holds for as long as the file's hash does."""
+    key = f"{kind} {file.sha256} {file.filename}"
+    if file.sha256 and (known := cache.recall(key)) is not None:
+        return known.decode()
+    text = read()
+    if file.sha256 and text is not None:
+        cache.remember(key, text.encode())
+    return text
+
+
+_SOURCE = "conda"
+
+
+class ProvidedCatalog(Catalog):
+    """A provided package has one release, which fits everywhere and needs nothing but what its extras add."""
+
+    def __init__(self, settings: IndexSettings, provided: Mapping[str, Version], build_python: Path | None) -> None:
+        super().__init__(settings, build_python=build_python)
+        self.provided = provided
+
+    def releases(self, name: str) -> list[Release]:
+        if name not in self.provided:
+            return super().releases(name)
+        filename = f"{name.replace('-', '_')}-{self.provided[name]}-py3-none-any.whl"
+        return [Release(name, self.provided[name], _SOURCE, (File(filename, _SOURCE, "py3-none-any"),))]
+
+    def prefetch_metadata(self, wheels: Iterable[File]) -> None:
+        super().prefetch_metadata(wheel for wheel in wheels if wheel.url != _SOURCE)
+
+    def metadata(self, release: Release, wheel: File | None = None) -> Metadata | None:
+        if release.source != _SOURCE:
+            return super().metadata(release, wheel)
+        published = next((one for one in super().releases(release.name) if one.version == release.version), None)
+        found = (published and super().metadata(published)) or Metadata(release.name, release.version)
+        added = tuple(one for one in found.requires if "extra" in str(one.marker or ""))
+        return dataclasses.replace(found, requires=added, requires_python=None, malformed=())

@@ -1,0 +1,1 @@
+"""Everything that envkit knows about uv: its flags, its variables, its messages and its files."""

@@ -1,0 +1,133 @@
+"""uv's solver, run against an index that exists only for the length of the call.
+
+uv cannot name every platform, checks tags only loosely and ignores pip's settings. So it is never shown real files:
+a loopback server offers it one stand-in wheel for each version that the caller allows, with dependencies that are
+already worked out for the targets. uv takes a version from the first index that has a suitable one, so the
+caller ranks versions by spreading them over several indexes, called tiers.
+"""
+
+import contextlib
+import json
+import os
+import secrets
+import socketserver
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import quote, unquote
+
+from packaging.version import Version
+
+from envkit._index import cache
+from envkit._model.errors import failure
+from envkit._uv.command import run_uv, uv_environment
+
+
+class Offers(Protocol):
+    def versions(self, name: str, tier: int) -> Sequence[Version]:
+        """The versions of a project in one tier."""
+
+    def dependencies(self, name: str, version: Version) -> Sequence[tuple[str, str]] | None:
+        """Pairs of extra (or "") and requirement; None if the version proves unusable."""
+
+
+def run_resolver(
+    offers: Offers, tiers: int, requirements: Sequence[str], constraints: Sequence[str]
+) -> dict[str, Version] | str:
+    """Return a version for each project needed, or uv's account of why there is none."""
+    with _serving(offers) as server, tempfile.TemporaryDirectory(prefix="envkit-") as folder:
+        Path(folder, "constraints.txt").write_text("\n".join(constraints), encoding="utf-8")
+        *first, last = (f"{server.address}/{tier}/" for tier in range(tiers))
+        environ = {name: value for name, value in uv_environment().items() if not name.lower().endswith("_proxy")}
+        environ |= {"UV_INDEX": " ".join(first)} if first else {}
+        environ |= {"UV_DEFAULT_INDEX": last, "UV_HTTP_TIMEOUT": "86400", "UV_HTTP_RETRIES": "0", "NO_PROXY": "*"}
+        arguments = ["pip", "compile", "-", "--constraints", "constraints.txt", "--python", sys.executable]
+        arguments += ["--index-strategy", "unsafe-first-match", "--prerelease", "allow"]
+        arguments += ["--no-build", "--no-header", "--no-annotate"]
+        # All that uv caches here is its look at the interpreter, which takes longer than a small solve.
+        arguments += ["--cache-dir", os.path.join(cache.writable_folder() or folder, "uv")]
+        result = run_uv(arguments, environ, stdin="\n".join(requirements), cwd=folder)
+    if result.returncode == 0:
+        pins = (line.partition("==") for line in result.stdout.split())
+        return {name: Version(version) for name, _, version in pins}
+    if server.errors:
+        raise server.errors[0]
+    _, found, account = result.stderr.partition("No solution found when resolving dependencies")
+    if not found:
+        raise failure("undetermined", "uv", f"uv's solver failed\n{result.stderr.strip()}")
+    return " ".join(account.partition("hint:")[0].split()).lstrip(":╰─▶ ").removeprefix("cause: ")
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 1024
+
+    def __init__(self, offers: Offers) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.offers = offers
+        self.errors: list[BaseException] = []
+        self.password = secrets.token_hex(16)  # other users of the machine must not read a private index through it
+        self.address = f"http://127.0.0.1:{self.server_address[1]}/{self.password}"
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        """Keep the error for the caller. The connection closes unanswered, which stops uv if it needed the answer."""
+        error = sys.exc_info()[1]
+        if error is not None and not isinstance(error, ConnectionError):
+            self.errors.append(error)
+
+
+@contextlib.contextmanager
+def _serving(offers: Offers) -> Iterator[_Server]:
+    try:
+        server = _Server(offers)
+    except OSError as error:
+        message = f"resolving needs a loopback port, and none could be opened: {error.strerror}"
+        raise failure("undetermined", "127.0.0.1", message, "bring loopback up, or install from a lock") from None
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self) -> None:
+        match unquote(self.path).split("/"):
+            case ["", self.server.password, tier, name, ""]:
+                self._reply(self._listing(name, int(tier)), "application/vnd.pypi.simple.v1+json")
+            case ["", self.server.password, _, name, filename] if filename.endswith(".metadata"):
+                self._reply(self._metadata(name, Version(filename.split("-")[1])), "text/plain")
+            case _:
+                self.send_error(404)
+
+    def _listing(self, name: str, tier: int) -> str:
+        versions = self.server.offers.versions(name, tier)
+        filenames = (f"{name.replace('-', '_')}-{version}-py3-none-any.whl" for version in versions)
+        files = [{"filename": file, "url": quote(file), "hashes": {}, "core-metadata": True} for file in filenames]
+        return json.dumps({"meta": {"api-version": "1.0"}, "name": name, "files": files})
+
+    def _metadata(self, name: str, version: Version) -> str:
+        lines = ["Metadata-Version: 2.3", f"Name: {name}", f"Version: {version}"]
+        dependencies = self.server.offers.dependencies(name, version)
+        if dependencies is None:
+            return "\n".join([*lines, "Requires-Python: >=4", ""])
+        lines += [f"Provides-Extra: {extra}" for extra in dict(dependencies) if extra]
+        lines += [f"Requires-Dist: {line}" + (f"; extra == '{extra}'" if extra else "") for extra, line in dependencies]
+        return "\n".join([*lines, ""])
+
+    def _reply(self, text: str, content_type: str) -> None:
+        body = text.encode()
+        head = f"HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\nContent-Length: {len(body)}\r\n"
+        self.wfile.write(f"{head}Cache-Control: no-store\r\n\r\n".encode() + body)
+
+    def log_message(self, format: str, *args: object) -> None:
+        """The library never prints."""

@@ -1,0 +1,41 @@
+"""Creating an empty virtual environment."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+
+from envkit._model.errors import failure
+from envkit._model.indexes import IndexSettings
+from envkit._model.process import run_engine
+from envkit._model.text import redact
+from envkit._uv.command import run_uv, uv_environment
+from envkit._uv.installer import raise_if_disk_full, site_packages, uv_words
+
+
+def create_venv(
+    path: str, python: str, settings: IndexSettings, *, seed_pip: bool, timeout: float | None, locks: Sequence[int]
+) -> None:
+    """uv is the quicker. virtualenv carries a pip, where uv would fetch one; uv seeds the Pythons it has dropped."""
+    if seed_pip and _run_virtualenv(path, python, timeout, locks):
+        return
+    arguments = ["venv", "--no-project", "--allow-existing", "--python", python, "--link-mode", "copy", path]
+    arguments += ["--seed", *["--no-index"] * settings.no_index] if seed_pip else []
+    result = run_uv(arguments, uv_environment(settings if seed_pip else None), timeout=timeout, pass_fds=locks)
+    if result.returncode:
+        raise_if_disk_full(result.stderr, path)
+        raise failure(
+            "install-failed", python, f"cannot create an environment with {python}\n{uv_words(result.stderr)}"
+        )
+
+
+def _run_virtualenv(path: str, python: str, timeout: float | None, locks: Sequence[int]) -> bool:
+    environ = {name: value for name, value in os.environ.items() if not name.startswith("VIRTUALENV_")}
+    # Its own cache of unpacked seeds is left out: nothing checks that cache, and it may hold an updated pip.
+    with tempfile.TemporaryDirectory(prefix="envkit-") as scratch:
+        environ["VIRTUALENV_CONFIG_FILE"] = os.path.join(scratch, "none.ini")
+        options = ["--no-periodic-update", "--no-download", "--no-setuptools", "--no-wheel", "--app-data", scratch]
+        command = [sys.executable, "-m", "virtualenv", *options, "--python", python, path]
+        result = run_engine("virtualenv", command, environ, cwd=scratch, timeout=timeout, pass_fds=locks)
+    raise_if_disk_full(redact(result.stdout + result.stderr), path)
+    return result.returncode == 0 and any(os.path.isdir(f"{folder}/pip") for folder in site_packages(path))

@@ -1,1 +1,0 @@
-"""Bundles: one file with a lock and all of its packages."""

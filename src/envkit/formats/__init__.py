@@ -1,0 +1,1 @@
+"""The files that users give envkit: one detector, and one module for each format."""

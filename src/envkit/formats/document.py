@@ -1,0 +1,109 @@
+"""TOML that lists requirements: pyproject.toml, or the metadata block of a script."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from envkit._model.errors import bad_input
+from envkit._model.files import read_text
+from envkit._model.spec import Requirement
+from envkit._model.text import join_words
+from envkit._model.toml import parse_toml
+from envkit.formats.parsing import parse_requirement
+from envkit.formats.problems import Problems
+from envkit.formats.textfiles import LARGEST_SPEC, Source
+
+Value = TypeVar("Value")
+
+SCRIPT_START = re.compile(r"^# /// script[ \t]*$", re.MULTILINE)
+_STRING = re.compile(r""""((?:[^"\\]|\\.)*)"?|'([^']*)'?|#.*""")
+_KINDS: dict[type, str] = {dict: "a table", list: "a list", str: "a string"}
+
+
+class Document:
+    """TOML that lists requirements, and the line of each."""
+
+    def __init__(self, text: str, source: Source, problems: Problems) -> None:
+        self.source, self.problems = source, problems
+        self.data = parse_toml(text, source.name)
+        self.folder = Path(source.location or "").parent
+        self._lines: dict[str, list[int]] = {}
+        self._keys: dict[str, int] = {}
+        for number, line in enumerate(text.split("\n"), start=1):
+            if "=" in line:
+                self._keys.setdefault(line.partition("=")[0].strip(" \t\"'"), number)
+            for double, single in _STRING.findall(line):
+                self._lines.setdefault(double.replace('\\"', '"') or single, []).append(number)
+
+    def beside(self, folder: Path) -> "Document | None":
+        """The pyproject.toml of another folder."""
+        path = folder / "pyproject.toml"
+        if not os.path.isfile(path):
+            return None
+        return Document(read_text(path, limit=LARGEST_SPEC), Source(str(path), path), self.problems)
+
+    def get(self, kind: type[Value], *keys: str) -> Value:
+        """The value under `keys`, or an empty one."""
+        value: Any = self.data
+        for depth, key in enumerate(keys, start=1):
+            expected: type = kind if depth == len(keys) else dict
+            value = value.get(key, expected())
+            if not isinstance(value, expected):
+                raise bad_input(self.source.name, f"{'.'.join(keys[:depth])} must be {_KINDS[expected]}")
+        return value  # type: ignore[no-any-return]
+
+    def origin(self, text: str, key: str) -> str:
+        """Where `text` stands, at or after the line that sets `key`. TOML parsers keep no positions."""
+        start, numbers = self._keys.get(key, 0), self._lines.get(text, [])
+        as_key = self._keys.get(re.split(r"[^\w.-]", text)[0], start)
+        number = next((number for number in numbers if number >= start), numbers[0] if numbers else as_key)
+        return f"{self.source.name}:{number}" if number else self.source.name
+
+    def requirements(self, items: Iterable[object], key: str) -> Iterator[Requirement]:
+        for item in items:
+            origin = self.origin(str(item), key)
+            try:
+                if not isinstance(item, str):
+                    raise ValueError("a requirement is a string")
+                yield parse_requirement(item.strip(), origin, [self.folder])
+            except ValueError as error:
+                self.problems.add(origin, str(item), error)
+
+    def requires_python(self, *table: str) -> SpecifierSet | None:
+        text = self.get(str, *table, "requires-python")
+        try:
+            return SpecifierSet(text) if text else None
+        except InvalidSpecifier:
+            fix = 'write it like ">=3.10"'
+            raise bad_input(self.origin(text, "requires-python"), f"{text!r} is no range of versions", fix) from None
+
+    def chosen(self, name: str, offered: Iterable[str], kind: str) -> str:
+        """The document's own spelling of an extra or a group."""
+        spellings = {canonicalize_name(key): key for key in offered}
+        if canonicalize_name(name) not in spellings:
+            raise bad_input(self.source.name, f"has no {kind} {name!r}; it has {join_words(spellings) or 'none'}")
+        return spellings[canonicalize_name(name)]
+
+
+def script_document(text: str, source: Source, problems: Problems) -> Document:
+    """The `# /// script` block as TOML, on its own line numbers."""
+    starts = list(SCRIPT_START.finditer(text))
+    if not starts:
+        fix = "list its dependencies in such a block (PEP 723), or name a requirements file"
+        raise bad_input(source.name, "a script with no `# /// script` block", fix)
+    first = text.count("\n", 0, starts[0].start()) + 1
+    comments = []
+    for line in text.split("\n")[first:]:
+        if not line.startswith("#"):
+            break
+        comments.append(line[2:].rstrip() if line.startswith("# ") else line[1:].rstrip())
+    if len(starts) > 1 or "///" not in comments:
+        problem = "is not the only one" if len(starts) > 1 else "has no closing `# ///` among its comment lines"
+        raise bad_input(f"{source.name}:{first}", f"this `# /// script` block {problem}")
+    end = len(comments) - 1 - comments[::-1].index("///")
+    return Document("\n" * first + "\n".join(comments[:end]), source, problems)

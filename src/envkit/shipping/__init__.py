@@ -1,0 +1,1 @@
+"""Putting environments on workers."""
