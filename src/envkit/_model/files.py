@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from envkit._model.errors import bad_input
+from envkit._model.temporary import temporary_name
 
 StrPath = str | os.PathLike[str]
 
@@ -45,7 +46,7 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
         with open(path, "wb") as stream:
             yield stream
         return
-    partial = destination.with_name(f".{destination.name}.{os.urandom(6).hex()}.part")
+    partial = destination.with_name(f".{destination.name[:48]}.{temporary_name(str(destination.parent))}.part")
     try:
         with open(partial, "xb") as file:
             yield file

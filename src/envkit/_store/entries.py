@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from envkit._model.files import write_atomically
+from envkit._model.temporary import remove_tree as remove_tree
 from envkit._store.inventory import Inventory, current_stamps
 from envkit._store.locking import release
 
@@ -145,21 +146,3 @@ def _packed(stamps: Sequence[int]) -> bytes:
     from array import array
 
     return array("q", [stamp % 2**63 for stamp in stamps]).tobytes()
-
-
-def remove_tree(path: str) -> None:
-    """Delete a file or folder, read-only ones included."""
-    import shutil
-
-    if os.path.islink(path) or not os.path.isdir(path):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-        return
-    shutil.rmtree(path, ignore_errors=True)
-    if os.path.lexists(path):
-        os.chmod(path, 0o700)
-        for parent, folders, files in os.walk(path):
-            for name in [*folders, *files] if os.name == "nt" else folders:
-                if not os.path.islink(child := os.path.join(parent, name)):
-                    os.chmod(child, 0o700)
-        shutil.rmtree(path)

@@ -3,13 +3,13 @@
 import contextlib
 import errno
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.files import StrPath
+from envkit._model.folders import default_store
 from envkit._store import locking
 from envkit._store.entries import Entry, Notes, Slot, Verify
 from envkit._store.inventory import Inventory
@@ -33,7 +33,7 @@ class Store:
     def __init__(self, root: StrPath | None = None, shared: StrPath | Sequence[StrPath] | None = None) -> None:
         if shared is None:
             shared = os.environ.get("ENVKIT_SHARED_STORES", "").split(os.pathsep)
-        self.root = _absolute(root or os.environ.get("ENVKIT_STORE") or _default_root())
+        self.root = _absolute(root or os.environ.get("ENVKIT_STORE") or default_store())
         named: Sequence[StrPath] = [shared] if isinstance(shared, str | os.PathLike) else shared
         others = [_absolute(folder) for folder in named if folder]
         self._folders = [os.path.join(root, FORMAT) for root in dict.fromkeys([self.root, *others])]
@@ -189,12 +189,3 @@ def _mark_used(slot: Slot) -> None:
 
 def _absolute(path: StrPath) -> str:
     return os.path.abspath(os.path.expanduser(path))
-
-
-def _default_root() -> str:
-    if sys.platform == "linux":  # platformdirs' answer, without the time that it takes to import
-        return os.path.join(os.environ.get("XDG_CACHE_HOME", "").strip() or "~/.cache", "envkit")
-    else:  # noqa: RET505 - mypy needs the branch to know that it is for other systems
-        import platformdirs
-
-        return platformdirs.user_cache_dir("envkit", appauthor=False)

@@ -1,0 +1,68 @@
+"""Where envkit keeps its store and its caches, also for a job whose home folder is missing or read-only."""
+
+import os
+import stat
+import sys
+
+
+def home_folder() -> str | None:
+    """The user's home, or None where there is none: a container's arbitrary uid, in a job that gets no HOME."""
+    home = os.path.expanduser("~")
+    return home if os.path.isabs(home) else None
+
+
+def default_store() -> str:
+    """`envkit` in the user's cache folder or, with no home, a folder of the user's own among the temporary files."""
+    return _user_cache() or _private_temporary_folder()
+
+
+def cache_folder(name: str) -> str:
+    """The folder for the cache called `name`, created if need be.
+
+    It lies in the first of these that can be written: the user's cache folder, `ENVKIT_STORE`, and a folder of the
+    user's own among the temporary files. If none can, the first is returned all the same, to be read from.
+    """
+    roots = [root for root in (_user_cache(), os.path.expanduser(os.environ.get("ENVKIT_STORE", ""))) if root]
+    folders = [os.path.abspath(os.path.join(root, name)) for root in roots]
+    if writable := next(filter(_can_write, folders), None):
+        return writable
+    try:
+        spare = os.path.join(_private_temporary_folder(), name)
+    except OSError:
+        if not folders:
+            raise
+        return folders[0]
+    return spare if _can_write(spare) or not folders else folders[0]
+
+
+def _user_cache() -> str | None:
+    if sys.platform == "linux":  # platformdirs' answer: importing it would add a tenth to a reuse
+        chosen, home = os.environ.get("XDG_CACHE_HOME", "").strip(), home_folder()
+        folder = os.path.expanduser(chosen) or (home and os.path.join(home, ".cache"))
+        return os.path.join(folder, "envkit") if folder and not folder.startswith("~") else None
+    else:  # noqa: RET505 - mypy needs the branch to know that it is for other systems
+        import platformdirs
+
+        return platformdirs.user_cache_dir("envkit", appauthor=False)
+
+
+def _can_write(folder: str) -> bool:
+    try:
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    except OSError:
+        return False
+    return os.access(folder, os.W_OK)
+
+
+def _private_temporary_folder() -> str:
+    import tempfile
+
+    if sys.platform == "win32":  # where the temporary folder is the user's own
+        return os.path.join(tempfile.gettempdir(), "envkit")
+    else:  # noqa: RET505
+        folder = os.path.join(tempfile.gettempdir(), f"envkit-user-{os.geteuid()}")
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        status = os.lstat(folder)  # anyone could have taken the name first
+        if status.st_uid != os.geteuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o022:
+            raise PermissionError(13, "another user could write to it; set HOME or XDG_CACHE_HOME", folder)
+        return folder
