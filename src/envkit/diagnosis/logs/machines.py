@@ -1,7 +1,7 @@
-"""The kinds of machine that a log may have come from, and what pip would have listed on each."""
+"""The kinds of machine that a log may have come from, what pip would list on each, and why a file would not fit."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from itertools import product
 from typing import NamedTuple
@@ -9,10 +9,10 @@ from typing import NamedTuple
 from packaging.tags import Tag
 from packaging.version import Version
 
-from envkit._model.releases import File
+from envkit._model.releases import File, Release
 from envkit._model.target import Platform, PythonVersion, Target
 from envkit._model.text import join_words
-from envkit.compatibility.mismatch import parsed_tags
+from envkit.compatibility.mismatch import CAUSES, Mismatch, parsed_tags, why_unfit
 from envkit.compatibility.nearest import RELEASED_PYTHONS, accepted_platforms, python_accepts
 from envkit.compatibility.tags import first_pip
 from envkit.compatibility.wording import OS_NAMES, base_name, dotted, python_names
@@ -34,6 +34,7 @@ PLATFORMS = (
     *(Platform("linux", arch, "glibc", (2, 31)) for arch in ("armv7l", "i686", "ppc64le", "s390x")),
 )
 _USUAL_PLATFORMS = frozenset(PLATFORMS[:-6])
+_MOST_CAUSES = 4
 
 
 class Machine(NamedTuple):
@@ -72,7 +73,7 @@ def every_machine(
     return [Machine(python, system, pip) for system, pip, python in choices]
 
 
-class Sight:
+class _VisibleVersions:
     """Which of some versions a machine has a file for, as a bit mask: thousands of machines are asked."""
 
     def __init__(self, files: Iterable[tuple[int, File]]) -> None:
@@ -134,3 +135,82 @@ def _family(family: Platform, versions: set[tuple[int, int]]) -> str:
     if later := [version for version in every if version > max(versions)]:
         return f"{name} ({base_name(family)} older than {dotted(later[0])})"
     return f"{name} ({base_name(family)} {dotted(min(versions))} or later)" if min(versions) > every[0] else name
+
+
+def would_list(
+    machines: Sequence[Machine],
+    releases: Sequence[Release],
+    listed: Collection[Version],
+    existing: Collection[Version],
+    *,
+    wheels_only: bool = False,
+    slack: int = 0,
+) -> list[Machine]:
+    """The machines on which pip printed exactly `listed`, on some day when that and `existing` had been released.
+
+    A machine must have a file for each version listed, and for no other that was surely there by then. With
+    `slack`, the machines that come closest will do, if they are off by no more than that many versions.
+    """
+    bits = {version: 1 << place for place, version in enumerate({release.version for release in releases})}
+    wanted = sum(bits[version] for version in bits if version in listed)
+    there = [release for release in releases if release.version in listed or release.version in existing]
+    day = max((min(file.uploaded or "" for file in release.files) for release in there), default="")
+    newest = max((release.version for release in there), default=None)
+
+    def surely_there(release: Release, file: File) -> bool:
+        # pip's versions differ on whether they list yanked releases and pre-releases.
+        if file.yanked is not None or release.version.is_prerelease or newest is None:
+            return False
+        if release.version in existing:
+            return True
+        return file.uploaded <= day if day and file.uploaded else release.version <= newest
+
+    files = [(release, file) for release in releases for file in (release.wheels if wheels_only else release.files)]
+    today = _VisibleVersions((bits[release.version], file) for release, file in files)
+    then = _VisibleVersions((bits[release.version], file) for release, file in files if surely_there(release, file))
+    misses = {m: (wanted & ~today.of(m) | then.of(m) & ~wanted).bit_count() for m in machines}
+    fewest = min([slack, *misses.values()])
+    return [machine for machine, count in misses.items() if count == fewest]
+
+
+class Cause(NamedTuple):
+    """The first of `machines` is the one that `mismatch` is about."""
+
+    mismatch: Mismatch
+    machines: list[Machine]
+
+
+def usual(machines: Sequence[Machine]) -> list[Machine]:
+    return [machine for machine in machines if machine.usual] or list(machines)
+
+
+def causes_of(files: Sequence[File], machines: Sequence[Machine]) -> list[Cause]:
+    """Why none of `files` would fit, likeliest first. Machines on which one does fit are passed over."""
+    judge = _judge(files)
+    groups: dict[tuple[str, ...], list[Machine]] = defaultdict(list)
+    for machine in usual([machine for machine in machines if judge(machine)]):
+        if mismatch := judge(machine):
+            groups[mismatch.codes].append(machine)
+    # Where one fault explains the log, that fault together with another is no further cause.
+    simplest = [codes for codes in groups if not any(set(other) < set(codes) for other in groups)]
+    by_code = {codes[0]: groups[codes] for codes in sorted(simplest, key=len, reverse=True)}
+    likeliest = sorted(by_code, key=lambda code: -len({(m.python, m.system[:3]) for m in by_code[code]}))[:_MOST_CAUSES]
+    chosen = [by_code[code] for code in sorted(likeliest, key=CAUSES.index)]
+    return [Cause(mismatch, group) for group in chosen if (mismatch := why_unfit(files, group[0].target))]
+
+
+def _judge(files: Sequence[File]) -> Callable[[Machine], Mismatch | None]:
+    """`why_unfit`, asked once for all the machines that these files cannot tell apart."""
+    distinct = list({(file.tags, file.requires_python): file for file in files}.values())
+    tags = {tag for file in distinct for tag in parsed_tags(file.tags) if tag}
+    platforms, pips = frozenset(tag.platform for tag in tags), {first_pip(tag) for tag in tags}
+    known: dict[object, Mismatch | None] = {}
+
+    def judge(machine: Machine) -> Mismatch | None:
+        reads = sum(pip <= machine.pip for pip in pips)
+        kind = (machine.python, machine.system[:3], platforms & accepted_platforms(machine.system), reads)
+        if kind not in known:
+            known[kind] = why_unfit(distinct, machine.target)
+        return known[kind]
+
+    return judge
