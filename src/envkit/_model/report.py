@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from envkit._model.codes import BAD_INPUT, UNDETERMINED
 from envkit._model.text import printable, redact
@@ -11,12 +11,52 @@ if TYPE_CHECKING:
     from logging import Logger
 
 Severity = Literal["error", "warning", "info"]
+Tried = Literal["resolves", "runs"]
 _SEVERITY_ORDER = {"error": 0, "warning": 1, "info": 2}
 
 
-@dataclass(frozen=True)
+class Edit(NamedTuple):
+    """A change to one line of a file.
+
+    `old` is the line as it is written, and None for a line to add; `new` is None for a line to drop. `file` is None
+    for requirements that were given as a list, and `line` is None for a line that may be added anywhere.
+    """
+
+    file: str | None
+    line: int | None
+    old: str | None
+    new: str | None
+
+
+class Fix(str):
+    """A fix as a person reads it, which also carries the `edits` that apply it and how they were `tried`.
+
+    It is a string, so its edits stay with it wherever `Finding.fixes` is copied, cut or reordered.
+
+    >>> Fix("use a==2", "resolves", edits=[Edit("requirements.txt", 3, "a==1", "a==2")], tried="resolves")
+    'use a==2 (resolves)'
+    """
+
+    edits: tuple[Edit, ...]
+    tried: Tried | None
+
+    def __new__(cls, action: str, note: str = "", *, edits: Iterable[Edit] = (), tried: Tried | None = None) -> "Fix":
+        fix = super().__new__(cls, redact(f"{action} ({note})" if note else str(action)))
+        fix.edits = tuple(Edit(e.file and redact(e.file), e.line, _shown(e.old), _shown(e.new)) for e in edits)
+        fix.tried = tried
+        return fix
+
+
+def _shown(line: str | None) -> str | None:
+    return line and redact(line)
+
+
+@dataclass(frozen=True, init=False)
 class Finding:
-    """One thing found. The first line of `message` stands alone; further lines give the evidence."""
+    """One thing found. The first line of `message` stands alone; further lines give the evidence.
+
+    `fixes` are strings. `edits` takes what `to_dict` gave, so that `Finding(**finding.to_dict())` is a whole copy.
+    """
 
     code: str
     severity: Severity
@@ -24,17 +64,44 @@ class Finding:
     message: str
     fixes: tuple[str, ...] = ()
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "subject", redact(self.subject))
-        object.__setattr__(self, "message", redact(self.message))
-        object.__setattr__(self, "fixes", tuple(map(redact, self.fixes)))
+    def __init__(
+        self,
+        code: str,
+        severity: Severity,
+        subject: str,
+        message: str,
+        fixes: Iterable[str] = (),
+        edits: Iterable[Mapping[str, Any]] = (),
+    ) -> None:
+        texts = [fix if isinstance(fix, Fix) else redact(fix) for fix in fixes]
+        for entry in edits:
+            fix = texts[entry["fix"]]
+            edit = Edit(*(entry[key] for key in Edit._fields))
+            texts[entry["fix"]] = Fix(fix, edits=[*getattr(fix, "edits", ()), edit], tried=entry["tried"])
+        vars(self).update(
+            code=code, severity=severity, subject=redact(subject), message=redact(message), fixes=tuple(texts)
+        )
+
+    @property
+    def edits(self) -> tuple[dict[str, Any], ...]:
+        """The line changes that apply the fixes: `fix` (an index into `fixes`), `file`, `line`, `old`, `new`, `tried`.
+
+        A fix that changes several lines has one entry for each, and one that changes no line has none.
+        """
+        return tuple(
+            {"fix": index, **edit._asdict(), "tried": fix.tried}
+            for index, fix in enumerate(self.fixes)
+            if isinstance(fix, Fix)
+            for edit in fix.edits
+        )
 
     def __str__(self) -> str:
         parts = [f"{self.severity}[{self.code}]: {self.message}", *(f"fix: {fix}" for fix in self.fixes)]
         return printable("\n".join(parts)).replace("\n", "\n  ")
 
     def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "fixes": list(self.fixes)}
+        """The finding as `--json` prints it."""
+        return {**vars(self), "fixes": list(map(str, self.fixes)), "edits": list(self.edits)}
 
 
 @dataclass(frozen=True, init=False)

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from envkit._model.indexes import IndexSettings
 from envkit._model.target import Target
@@ -16,13 +17,35 @@ if TYPE_CHECKING:
     from packaging.pylock import Pylock
 
 
+class Line(NamedTuple):
+    """Where a user wrote a requirement. `text` is line `number` as it stands in `file`, which is None for a list.
+
+    `written` is the requirement itself within that line, before variables are filled in. `quoted` says that it is a
+    string of a TOML or YAML list. `continued` holds the further lines that a backslash joins to this one.
+    """
+
+    file: str | None
+    number: int
+    text: str
+    written: str
+    quoted: bool = False
+    continued: tuple[str, ...] = ()
+
+
+class Parent(NamedTuple):
+    """The release whose metadata holds a requirement."""
+
+    name: str
+    version: Version
+
+
 @dataclass(frozen=True)
 class Requirement:
     """One requirement, and where it was written.
 
     `name` is normalised, and is empty for a path or URL that names no package. `url` is absolute (`https:`, `file:`
-    or `git+...:`, with any `#subdirectory=`) and may hold credentials. `hashes` read `sha256:...`. `origin` is
-    `file:line`, or `name==version` for a package's own dependency.
+    or `git+...:`, with any `#subdirectory=`) and may hold credentials. `hashes` read `sha256:...`. `origin` is only
+    for messages: `file:line`, or `name==version` for a package's own dependency. Code reads `line` and `parent`.
     """
 
     name: str
@@ -33,6 +56,8 @@ class Requirement:
     editable: bool = False
     hashes: frozenset[str] = frozenset()
     origin: str = ""
+    line: Line | None = field(default=None, compare=False, repr=False)
+    parent: Parent | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         """The requirement in one spelling, with no marker and no secret."""
