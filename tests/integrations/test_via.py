@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from envkit import InputError, fingerprint
-from envkit.integrations import _remote
+from envkit._transport import sessions
 from envkit.integrations.ssh import compare_hosts, compare_via, probe_via
 from tests.fingerprints.environments import Venv, found, program, usual_wheels
 from tests.support.machine import codes, envkit, python
@@ -64,7 +64,7 @@ def test_many_answers_on_one_pipe(head, venv):
     ],
 )
 def test_no_answer_is_never_a_match(head, venv, script, words, monkeypatch):
-    monkeypatch.setattr(_remote, "SIZE_LIMIT", 1_000_000)
+    monkeypatch.setattr(sessions, "SIZE_LIMIT", 1_000_000)
     report = compare_via(head, activating(venv), [program("broken", script)])
     assert (report.exit_status, report.summary) == (3, "1 matches; 1 did not answer")
     assert codes(report) == ["worker-unreachable"]
@@ -72,7 +72,7 @@ def test_no_answer_is_never_a_match(head, venv, script, words, monkeypatch):
 
 
 def test_an_answer_that_outlasts_its_launcher(head, venv, monkeypatch):
-    monkeypatch.setattr(_remote, "_GRACE_SECONDS", 0)
+    monkeypatch.setattr(sessions, "_GRACE_SECONDS", 0)
     assert compare_via(head, [program("launch", 'cat > input; "$@" < input &')], python=venv.python).ok
 
 

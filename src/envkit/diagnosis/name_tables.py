@@ -2,56 +2,6 @@
 
 import re
 
-# What is imported, to what is installed.
-IMPORT_NAMES = {
-    "absl": "absl-py",
-    "attr": "attrs",
-    "bio": "biopython",
-    "bs4": "beautifulsoup4",
-    "cairo": "pycairo",
-    "crypto": "pycryptodome",
-    "cv2": "opencv-python",
-    "dateutil": "python-dateutil",
-    "dns": "dnspython",
-    "docx": "python-docx",
-    "dotenv": "python-dotenv",
-    "faiss": "faiss-cpu",
-    "fitz": "pymupdf",
-    "gi": "pygobject",
-    "git": "gitpython",
-    "google-protobuf": "protobuf",
-    "googleapiclient": "google-api-python-client",
-    "grpc": "grpcio",
-    "hydra": "hydra-core",
-    "imblearn": "imbalanced-learn",
-    "jwt": "pyjwt",
-    "ldap": "python-ldap",
-    "magic": "python-magic",
-    "mpl-toolkits": "matplotlib",
-    "mysqldb": "mysqlclient",
-    "opengl": "pyopengl",
-    "openssl": "pyopenssl",
-    "osgeo": "gdal",
-    "pil": "pillow",
-    "pptx": "python-pptx",
-    "pythoncom": "pywin32",
-    "pywt": "pywavelets",
-    "rest-framework": "djangorestframework",
-    "serial": "pyserial",
-    "skimage": "scikit-image",
-    "sklearn": "scikit-learn",
-    "skopt": "scikit-optimize",
-    "speech-recognition": "speechrecognition",
-    "usb": "pyusb",
-    "win32api": "pywin32",
-    "win32com": "pywin32",
-    "win32con": "pywin32",
-    "win32gui": "pywin32",
-    "wx": "wxpython",
-    "yaml": "pyyaml",
-    "zmq": "pyzmq",
-}
-
 # What conda calls a project, to what pip does.
 CONDA_NAMES = {
     "brotli-python": "brotli",
@@ -101,17 +51,3 @@ _DEBIAN = (
 )
 # What `pip freeze` or `conda list` shows although another installer put it there, to that installer.
 FOREIGN_PACKAGES = {**dict.fromkeys(_CONDA.split(), "conda"), **dict.fromkeys(_DEBIAN.split(), "Debian or Ubuntu")}
-
-# Modules that are not in every supported Python, to the minor versions that have them. Source: "What's New in Python".
-_REMOVED_IN_3_13 = (
-    "aifc audioop cgi cgitb chunk crypt imghdr lib2to3 mailcap msilib nis nntplib ossaudiodev pipes sndhdr spwd "
-    "sunau telnetlib uu xdrlib"
-)
-STDLIB_SPANS = {
-    **dict.fromkeys(["contextvars", "dataclasses"], range(7, 100)),
-    **dict.fromkeys(["graphlib", "zoneinfo"], range(9, 100)),
-    "tomllib": range(11, 100),
-    **dict.fromkeys(["annotationlib", "compression"], range(14, 100)),
-    **dict.fromkeys(["asynchat", "asyncore", "distutils", "imp", "smtpd"], range(12)),
-    **dict.fromkeys(_REMOVED_IN_3_13.split(), range(13)),
-}

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from packaging.version import Version
 
 from envkit._model.errors import UndeterminedError
+from envkit._model.modules import IMPORT_NAMES, STDLIB_SPANS
 from envkit._model.report import Finding, Severity
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
@@ -20,9 +21,7 @@ from envkit.diagnosis.name_tables import (
     BUILD_FOLDER,
     CONDA_NAMES,
     FOREIGN_PACKAGES,
-    IMPORT_NAMES,
     POPULAR,
-    STDLIB_SPANS,
 )
 from envkit.diagnosis.offers import finals
 from envkit.diagnosis.repins import repinned, root_fixes

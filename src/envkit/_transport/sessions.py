@@ -1,4 +1,4 @@
-"""Sending the probe through a command, and sorting what comes back by worker."""
+"""Giving a command its input, and sorting the framed lines that come back by worker."""
 
 import contextlib
 import os
@@ -8,15 +8,17 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from io import BufferedReader
-from typing import IO, cast
+from typing import IO, Generic, TypeVar, cast
 
 from envkit._probe import FRAME
-from envkit.fingerprints.answers import TOO_LARGE, Answer, last_words, read_answer
+from envkit.fingerprints.answers import TOO_LARGE, last_words
 from envkit.fingerprints.document import SIZE_LIMIT
+
+Answer = TypeVar("Answer")
 
 # A launcher may put its own label ahead of a line, and a terminal a carriage return after it.
 _FRAME = re.compile(FRAME.encode() + rb" (\w{12}) (host|data|end) (.*)\|\r*$", re.MULTILINE)
@@ -27,17 +29,18 @@ _GRACE_SECONDS = 2
 
 
 @dataclass
-class _Sender:
+class _Sender(Generic[Answer]):
     host: str = ""
     data: bytearray = field(default_factory=bytearray)
-    answer: Answer | None = None
+    answer: Answer | str | None = None
 
 
-class _Replies:
+class _Replies(Generic[Answer]):
     """What one command prints. An answer is parsed as it ends, so that its text is not kept."""
 
-    def __init__(self) -> None:
-        self.senders: dict[bytes, _Sender] = {}
+    def __init__(self, parse: Callable[[str], Answer | str]) -> None:
+        self._parse = parse
+        self.senders: dict[bytes, _Sender[Answer]] = {}
         self.chatter = {"out": b"", "err": b""}
         self.flooded = False
         self._noise = self._pending = 0
@@ -72,39 +75,51 @@ class _Replies:
             else:
                 self._end(sender, whole=text == str(len(sender.data)).encode())
 
-    def _end(self, sender: _Sender, *, whole: bool) -> None:
+    def _end(self, sender: _Sender[Answer], *, whole: bool) -> None:
         if len(sender.data) > SIZE_LIMIT:
             sender.answer = TOO_LARGE
         else:
-            sender.answer = read_answer(sender.data.decode(errors="replace")) if whole else "its answer is garbled"
+            sender.answer = self._parse(sender.data.decode(errors="replace")) if whole else "its answer is garbled"
         self._pending -= len(sender.data)
         sender.data = bytearray()
 
 
-class Sessions:
-    """Commands that carry the probe. Leaving the block ends those that still run, as after Ctrl-C."""
+class Sessions(Generic[Answer]):
+    """Commands that all get the same input. Leaving the block ends those that still run, as after Ctrl-C.
 
-    def __init__(self, source: str, timeout: float) -> None:
-        self._source, self._timeout = source.encode(), timeout
+    Each worker prints `FRAME id kind text|` lines, as the probe's `answer` does. `parse` turns one worker's text into
+    its answer, or into the reason, as a string, that it is none.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        parse: Callable[[str], Answer | str],
+        timeout: float,
+        environ: Mapping[str, str] | None = None,
+    ) -> None:
+        self._source, self._parse, self._timeout, self._environ = source.encode(), parse, timeout, environ
         self._closed = threading.Event()
 
-    def __enter__(self) -> "Sessions":
+    def __enter__(self) -> "Sessions[Answer]":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._closed.set()
 
-    def ask(self, command: Sequence[str]) -> list[tuple[str, Answer]]:
+    def ask(self, command: Sequence[str]) -> list[tuple[str, Answer | str]]:
         """Each worker's host name with its answer. A failure that no one worker accounts for has an empty name."""
         if self._closed.is_set():
             return [("", "interrupted")]
         pipe = subprocess.PIPE
         try:
             # A session of its own lets a wrapper's children be ended with it, and keeps prompts from waiting unseen.
-            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+            process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=pipe, env=self._environ, start_new_session=True
+            )
         except (OSError, ValueError) as error:
             return [("", f"cannot start {command[0]}: {getattr(error, 'strerror', error)}")]
-        replies = _Replies()
+        replies = _Replies(self._parse)
         threads = [
             threading.Thread(target=replies.read, args=(process.stdout, "out"), daemon=True),
             threading.Thread(target=replies.read, args=(process.stderr, "err"), daemon=True),
@@ -124,7 +139,7 @@ class Sessions:
             said = said or last_words(replies.chatter["out"].decode(errors="replace"))
         reason = f"{problem or 'it ended without an answer'}{f' ({said})' if said else ''}"
         senders = sorted(replies.senders.values(), key=lambda sender: sender.host)
-        answers = [(sender.host, sender.answer or reason) for sender in senders]
+        answers: list[tuple[str, Answer | str]] = [(sender.host, sender.answer or reason) for sender in senders]
         if not senders or (problem and not any(isinstance(answer, str) for _, answer in answers)):
             answers.append(("", reason))
         return answers
@@ -133,7 +148,9 @@ class Sessions:
         with contextlib.suppress(OSError), stdin:
             stdin.write(self._source)
 
-    def _wait(self, process: "subprocess.Popen[bytes]", replies: _Replies, reader: threading.Thread) -> str | None:
+    def _wait(
+        self, process: "subprocess.Popen[bytes]", replies: _Replies[Answer], reader: threading.Thread
+    ) -> str | None:
         deadline = time.monotonic() + self._timeout
         while (process.poll() is None or reader.is_alive()) and not replies.flooded:
             if time.monotonic() > deadline or self._closed.is_set():

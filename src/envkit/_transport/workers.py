@@ -1,0 +1,60 @@
+"""Asking many workers the same question at once."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from envkit._model.errors import bad_input
+from envkit._transport.routes import Route
+from envkit._transport.sessions import Answer, Sessions
+
+Value = TypeVar("Value")
+
+JOBS = 16
+
+logger = logging.getLogger(__name__)
+
+
+def ask_workers(
+    routes: Sequence[Route],
+    command: Sequence[str],
+    source: str,
+    parse: Callable[[str], Answer | str],
+    *,
+    timeout: float,
+    jobs: int = JOBS,
+    environ: Mapping[str, str] | None = None,
+) -> dict[str, Answer | str]:
+    """Run `command` at the end of each route with `source` as its input, `jobs` routes at a time.
+
+    Return, by worker, what `parse` made of its framed answer, or a string: the reason that it gave none. `timeout`
+    holds for each route, and `environ` for the commands started on this machine.
+    """
+    if not (timeout > 0 and jobs > 0):
+        raise bad_input("timeout and jobs", "each must be above zero")
+    if routes and routes[0].words:
+        logger.info("probing workers through %s", routes[0].words[0])
+    with ThreadPoolExecutor(jobs) as pool, Sessions(source, parse, timeout, environ) as sessions:
+        replies = list(pool.map(sessions.ask, [route.command(*command) for route in routes]))
+    named = []
+    for route, answers in zip(routes, replies, strict=True):
+        if route.host:  # once a host has answered in full, how its shell ends is of no account
+            named.append((route.name, answers[0][1]))
+        else:
+            by_host = len(answers) > 1 or len(routes) == 1
+            named += [(host if host and by_host else route.name, answer) for host, answer in answers]
+    return unique_names(named)
+
+
+def unique_names(workers: Iterable[tuple[str, Value]]) -> dict[str, Value]:
+    """Number the repeats of a name, so that no worker takes the place of another."""
+    named: dict[str, Value] = {}
+    counts: dict[str, int] = {}
+    for name, value in workers:
+        unique = name
+        while unique in named:
+            counts[name] = counts.get(name, 1) + 1
+            unique = f"{name}#{counts[name]}"
+        named[unique] = value
+    return named
