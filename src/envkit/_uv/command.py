@@ -1,19 +1,26 @@
 """Running uv with envkit's settings and none of its own."""
 
+import contextlib
 import os
 import subprocess
+import sys
+import sysconfig
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
 
 from envkit._index.order import index_urls
 from envkit._model.files import StrPath
+from envkit._model.folders import cache_folder, home_folder
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
+from envkit._model.urls import local_path
 
 # These say how uv works, not what it picks. Any other UV_* would be an input that no key covers.
-_KEPT_VARIABLES = ("UV_CACHE_DIR", "UV_NO_CACHE", "UV_CONCURRENT_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
+_KEPT_VARIABLES = ("UV_NO_CACHE", "UV_CONCURRENT_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
 _ACTIVE_ENVIRONMENT = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME")
+
+# `find_uv_bin` reads these. Before Python 3.12, a second thread can see them half filled in; an import has one thread.
+sysconfig.get_config_vars()
 
 
 @cache
@@ -21,6 +28,23 @@ def _uv_binary() -> str:
     from uv import find_uv_bin
 
     return find_uv_bin()
+
+
+def uv_cache() -> str:
+    """The folder that `UV_CACHE_DIR` names, or else uv's usual one or, if that cannot be written, one of envkit's."""
+    if chosen := os.environ.get("UV_CACHE_DIR"):
+        return os.path.abspath(chosen)
+    if sys.platform == "win32":
+        usual = os.path.join(os.environ.get("LOCALAPPDATA", ""), "uv", "cache")
+    else:
+        caches = os.environ.get("XDG_CACHE_HOME", "")
+        usual = os.path.join(caches if os.path.isabs(caches) else os.path.join(home_folder() or "", ".cache"), "uv")
+    if os.path.isabs(usual):
+        with contextlib.suppress(OSError):
+            os.makedirs(usual, exist_ok=True)
+            if os.access(usual, os.W_OK):
+                return usual
+    return cache_folder("uv")
 
 
 def uv_environment(settings: IndexSettings | None = None) -> dict[str, str]:
@@ -31,14 +55,17 @@ def uv_environment(settings: IndexSettings | None = None) -> dict[str, str]:
         if name not in _ACTIVE_ENVIRONMENT and (not name.startswith("UV_") or name.startswith(_KEPT_VARIABLES))
     }
     environ |= {"UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never", "UV_NO_PROGRESS": "1", "UV_NO_WRAP": "1"}
-    environ |= {"NO_COLOR": "1", "GIT_TERMINAL_PROMPT": "0"}
+    environ |= {"NO_COLOR": "1", "GIT_TERMINAL_PROMPT": "0", "UV_CACHE_DIR": uv_cache()}
     if settings is None:
         return environ
     *extra, main = index_urls(settings) or [""]
+    # pip passes over a find-links folder that is not there, where uv stops.
+    links = [url for url in settings.find_links if (path := local_path(url)) is None or os.path.exists(path)]
     chosen = {
         "UV_DEFAULT_INDEX": main,
         "UV_INDEX": " ".join(extra),
-        "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in settings.find_links),
+        "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in links),
+        "UV_EXCLUDE_NEWER": settings.exclude_newer and settings.exclude_newer.isoformat(),
         "UV_INDEX_STRATEGY": "unsafe-first-match",
         "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
         "UV_HTTP_TIMEOUT": str(max(1, round(settings.timeout))),
@@ -53,6 +80,14 @@ def uv_environment(settings: IndexSettings | None = None) -> dict[str, str]:
 
 
 def run_uv(
-    arguments: Sequence[StrPath], environ: Mapping[str, str], **options: Any
+    arguments: Sequence[StrPath],
+    environ: Mapping[str, str],
+    *,
+    stdin: str = "",
+    cwd: StrPath | None = None,
+    timeout: float | None = None,
+    pass_fds: Sequence[int] = (),
 ) -> subprocess.CompletedProcess[str]:
-    return run_engine("uv", [_uv_binary(), *arguments], environ, **options)
+    """Run uv to its end, as `run_engine` runs any engine."""
+    command = [_uv_binary(), *arguments]
+    return run_engine("uv", command, environ, stdin=stdin, cwd=cwd, timeout=timeout, pass_fds=pass_fds)

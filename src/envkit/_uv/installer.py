@@ -55,8 +55,6 @@ class Installer:
         arguments += ["--link-mode", "hardlink" if self.hard_links else "copy", "--requirements", "pylock.toml"]
         arguments += ["--compile-bytecode"] * self.compile_bytecode + ["--no-index"] * self.settings.no_index
         arguments += [] if use_cache else ["--no-cache"]
-        if self.settings.exclude_newer:
-            arguments.append(f"--exclude-newer={self.settings.exclude_newer.isoformat()}")
         for package in packages:
             if again or package.directory:
                 arguments.append(f"--reinstall-package={package.name}")  # also makes uv build a project anew
