@@ -53,7 +53,9 @@ def test_the_caller_overrules_the_spec_which_overrules_variables_and_files(confi
     spec = [f"-i {url('spec')}", f"--extra-index-url {url('c')}"]
     assert load_spec(spec).indexes.index_url == url("spec")
     settings = load_spec(spec, index_url=url("caller"), extra_index_url=url("d")).indexes
-    assert (settings.index_url, settings.extra_index_urls) == (url("caller"), tuple(map(url, "dcab")))
+    assert (settings.index_url, settings.extra_index_urls) == (url("caller"), tuple(map(url, "dc")))
+    settings = load_spec(spec[1:], index_url=url("caller"), extra_index_url=url("d")).indexes
+    assert settings.extra_index_urls == tuple(map(url, "dcab"))
 
 
 def test_the_sites_constraints_are_kept_apart_and_their_files_watched(configure, monkeypatch):

@@ -4,12 +4,12 @@ import os
 import ssl
 from pathlib import Path
 
-import pypi_simple
 import pytest
 import trustme
+from pip._internal.models.index import PyPI
 
 from envkit import EnvkitError, UndeterminedError, resolve
-from envkit._index.order import default_index
+from envkit._model.indexes import default_index
 from tests.support.machine import codes, envkit
 from tests.support.packages import make_wheel
 
@@ -86,8 +86,8 @@ def test_a_sites_own_certificate_authority(make_index, monkeypatch, tmp_path, va
     assert list(resolve(["lib"], index_url=index.url).versions) == ["lib"]
 
 
-def test_the_default_index_is_pypi_simples():
-    assert default_index() == pypi_simple.PYPI_SIMPLE_ENDPOINT
+def test_the_default_index_is_pips():
+    assert default_index() == f"{PyPI.simple_url}/"
 
 
 def test_a_token_in_an_address_is_locked_as_its_variable(index, monkeypatch):

@@ -8,19 +8,19 @@ import time
 import zlib
 from pathlib import Path
 
-import platformdirs
-
 from envkit._model.files import write_atomically
+from envkit._model.folders import cache_folder
 
 
 def _folder() -> Path:
-    return platformdirs.user_cache_path("envkit") / "index-1"
+    return Path(cache_folder("index-1"))
 
 
 def writable_folder() -> Path | None:
     with contextlib.suppress(OSError):
-        _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    return _folder() if os.access(_folder(), os.W_OK) else None
+        if os.access(folder := _folder(), os.W_OK):
+            return folder
+    return None
 
 
 def _path(key: str) -> Path:
@@ -34,13 +34,13 @@ def _checksum(value: bytes) -> bytes:
 
 def recall(key: str, max_age: float = math.inf) -> bytes | None:
     with contextlib.suppress(OSError):
-        if abs(time.time() - _path(key).stat().st_mtime) < max_age:
-            checksum, _, value = _path(key).read_bytes().partition(b"\n")
+        path = _path(key)
+        if abs(time.time() - path.stat().st_mtime) < max_age:
+            checksum, _, value = path.read_bytes().partition(b"\n")
             return value if checksum == _checksum(value) else None
     return None
 
 
 def remember(key: str, value: bytes) -> None:
     with contextlib.suppress(OSError):
-        if writable_folder():
-            write_atomically(_path(key), _checksum(value) + b"\n" + value)
+        write_atomically(_path(key), _checksum(value) + b"\n" + value)

@@ -1,33 +1,42 @@
 """Requests to an index, as pip's settings would make them, with a precise error for each way that they fail."""
 
 import hashlib
-import os
-import posixpath
 import shutil
 import ssl
 import threading
 import time
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
-from typing import IO, Any, TypeVar
-from urllib.parse import unquote_to_bytes, urlsplit
+from typing import IO, TypeVar
 
 import requests
 from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth
-from urllib3.exceptions import ReadTimeoutError
+from urllib3.exceptions import InvalidHeader, ReadTimeoutError
+from urllib3.util import Retry
 
-from envkit._model.errors import EnvkitError, bad_input, failure
-from envkit._model.files import StrPath, replacing
+from envkit._index.logins import Login, Logins
+from envkit._index.tls import TlsAdapter
+from envkit._model.errors import EnvkitError, UndeterminedError, bad_input, failure
+from envkit._model.files import MEGABYTE, StrPath, replacing
 from envkit._model.indexes import IndexSettings
+from envkit._model.releases import HASH_ALGORITHMS
 from envkit._model.text import usable_url
 from envkit._model.urls import local_path, url_filename, without_login
 
 Result = TypeVar("Result")
 
 CONCURRENT_REQUESTS = 16
-CHUNK = 1 << 20
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+LOGIN_FIX = "give the right login in ~/.netrc, in the keyring, or in the index's URL; a lock never holds one"
+
+_CHUNK = 1 << 20
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 527)  # the 52x are Cloudflare's
+_LONGEST_WAIT = 60  # seconds, for Retry-After
+_TIMEOUTS_FOR_A_BODY = 20
+
+
+class ForbiddenError(UndeterminedError):
+    """The server answered 403."""
 
 
 class Client:
@@ -35,26 +44,19 @@ class Client:
 
     def __init__(self, settings: IndexSettings) -> None:
         self._settings = settings
-        self._logins = [urlsplit(url) for url in settings.urls_with_credentials() if urlsplit(url).username]
+        self.logins = Logins(settings)
         self._session = requests.Session()
         self._session.headers["User-Agent"] = "envkit"
         self._session.mount("http://", HTTPAdapter(pool_maxsize=4 * CONCURRENT_REQUESTS))
-        self._session.mount("https://", _TlsAdapter(settings))
+        self._session.mount("https://", TlsAdapter(settings, 4 * CONCURRENT_REQUESTS))
         self._slots = threading.BoundedSemaphore(CONCURRENT_REQUESTS)
 
     def close(self) -> None:
         self._session.close()
 
     def with_login(self, url: str) -> str:
-        """Return `url` with the user and password of the closest configured address on the same server."""
-        parts = urlsplit(usable_url(url))
-        same_server = [
-            login
-            for login in self._logins
-            if (login.scheme, login.netloc.rpartition("@")[2]) == (parts.scheme, parts.netloc)
-        ]
-        closest = max(same_server, key=lambda login: _shared_folders(login.path, parts.path), default=parts)
-        return parts._replace(netloc=closest.netloc).geturl()
+        """Return `url` as another program needs it: with its variables filled in, and with its login."""
+        return self.logins.with_login(url)
 
     def get(
         self,
@@ -73,36 +75,35 @@ class Client:
             try:
                 with self._slots, self._send(url, headers) as response:
                     if response.status_code in absent:
-                        _ = response.content  # read to the end, so that the connection is kept
+                        self.read(response, MEGABYTE)  # to the end, so that the connection is kept
                         return None
                     response.raise_for_status()
                     return consume(response)
             except requests.RequestException as error:
-                if attempt > self._retries_for(error):
+                wait = _retry_after(error)
+                if attempt > self._retries_for(error) or wait > _LONGEST_WAIT:
                     raise self._explain(url, error, attempt) from None
-            time.sleep(min(0.1 * 2**attempt, 4))
+            time.sleep(max(wait, min(0.1 * 2**attempt, 4)))
 
-    def _send(self, url: str, headers: Mapping[str, str] | None) -> requests.Response:
-        address = self.with_login(url)
-        parts, proxy = urlsplit(address), self._settings.proxy
-        return self._session.get(
-            without_login(address),
-            auth=HTTPBasicAuth(*map(unquote_to_bytes, (parts.username, parts.password or "")))
-            if parts.username
-            else None,
-            headers=headers,
-            proxies={"http": proxy, "https": proxy} if proxy else None,
-            timeout=self._settings.timeout,
-            stream=True,
-        )
+    def read(self, response: requests.Response, limit: int) -> bytes:
+        """A response's body, cut off just past `limit` bytes. One that trickles on and on counts as stalled."""
+        deadline = time.monotonic() + _TIMEOUTS_FOR_A_BODY * self._settings.timeout
+        body = bytearray()
+        for chunk in response.iter_content(1 << 16):
+            body += chunk
+            if len(body) > limit:
+                break
+            if time.monotonic() > deadline:
+                raise _EndlessError
+        return bytes(body)
 
-    def download(self, url: str, destination: StrPath, sha256: str | None = None) -> str:
-        """Save a file, whole or not at all, and return its SHA-256."""
+    def download(self, url: str, destination: StrPath, hashes: str | Mapping[str, str] | None = None) -> str:
+        """Save a file, whole or not at all, and return its SHA-256. `hashes` are as for `checked_sha256`."""
 
         def save(response: requests.Response) -> None:
             file.seek(0)
             file.truncate()
-            file.writelines(response.iter_content(CHUNK))
+            file.writelines(response.iter_content(_CHUNK))
 
         with replacing(destination) as file:
             if path := local_path(url):
@@ -111,12 +112,33 @@ class Client:
             else:
                 self.get(url, save, headers={"Accept-Encoding": "identity"})
             file.flush()
-            return checked_sha256(Path(file.name), url, sha256)
+            return checked_sha256(Path(file.name), url, hashes)
+
+    def _send(self, url: str, headers: Mapping[str, str] | None) -> requests.Response:
+        def send(login: Login | None) -> requests.Response:
+            secret = [(part or "").encode(errors="surrogateescape") for part in login or ()]
+            return self._session.get(
+                without_login(usable_url(url)),
+                auth=HTTPBasicAuth(*secret) if secret else None,
+                headers=headers,
+                proxies={"http": proxy, "https": proxy} if proxy else None,
+                timeout=self._settings.timeout,
+                stream=True,
+            )
+
+        proxy, tried = self._settings.proxy, self.logins.find(url)
+        response = send(tried)
+        if response.status_code == 401:
+            self.logins.ask_keyring(url)
+            if (found := self.logins.find(url)) != tried:
+                response.close()
+                return send(found)
+        return response
 
     def _retries_for(self, error: requests.RequestException) -> int:
         if isinstance(error, requests.HTTPError):
             return self._settings.retries if error.response.status_code in _PASSING_STATUSES else 0
-        if isinstance(error, requests.exceptions.SSLError | ValueError):
+        if isinstance(error, ValueError | _EndlessError) or _untrusted(error):
             return 0
         return min(1, self._settings.retries) if _timed_out(error) else self._settings.retries
 
@@ -125,18 +147,19 @@ class Client:
         if isinstance(error, requests.HTTPError):
             answer = f"{url} answered {error.response.status_code} {error.response.reason}{tried}"
             if error.response.status_code in (401, 403):
-                fix = "give the right login in ~/.netrc, or in the URL of --extra-index-url or PIP_EXTRA_INDEX_URL"
-                return failure("index-forbidden", url, answer, f"{fix}; a lock never holds one")
-            return failure("index-error", url, answer, "try again later, or ask whoever runs the index")
+                refusal = failure("index-forbidden", url, answer, LOGIN_FIX)
+                return ForbiddenError(refusal.report) if error.response.status_code == 403 else refusal
+            when = f"in {wait:.0f} s, as it asks" if (wait := _retry_after(error)) else "later"
+            return failure("index-error", url, answer, f"try again {when}, or ask whoever runs the index")
         if isinstance(error, requests.exceptions.SSLError):
-            return failure(
-                "tls-failure",
-                url,
-                f"no trusted TLS connection to {url}\n{_root_cause(error)}",
-                "if your site has its own certificate authority, pass its bundle with --cert or PIP_CERT",
-            )
-        if _timed_out(error):
-            message = f"{url} stalled: no data for {self._settings.timeout:g} s{tried}"
+            message = f"no trusted TLS connection to {url}{tried}\n{_root_cause(error)}"
+            fix = "if your site has its own certificate authority, pass its bundle with --cert or PIP_CERT"
+            return failure("tls-failure", url, message, fix if _untrusted(error) else "try again, or suspect a proxy")
+        if isinstance(error, _EndlessError) or _timed_out(error):
+            seconds = self._settings.timeout
+            message = f"{url} stalled: no data for {seconds:g} s{tried}"
+            if isinstance(error, _EndlessError):
+                message = f"{url} was still sending after the limit of {_TIMEOUTS_FOR_A_BODY * seconds:g} s"
             return failure("index-timeout", url, message, "try again, or allow longer with PIP_TIMEOUT")
         if isinstance(error, requests.exceptions.ChunkedEncodingError | requests.exceptions.ContentDecodingError):
             message = f"the download of {url} was cut short{tried}"
@@ -148,6 +171,10 @@ class Client:
         return failure("index-unreachable", url, message, "check the address, the network and any proxy settings")
 
 
+class _EndlessError(requests.RequestException):
+    """A body went on for longer than any real one takes."""
+
+
 def open_local(path: Path) -> IO[bytes]:
     try:
         return path.open("rb")
@@ -155,66 +182,48 @@ def open_local(path: Path) -> IO[bytes]:
         raise bad_input(path, f"cannot read it: {error.strerror}") from None
 
 
-def checked_sha256(path: Path, url: str, expected: str | None = None) -> str:
-    digest = hashlib.sha256()
+def file_hashes(path: Path, algorithms: Iterable[str]) -> dict[str, str]:
+    """A file's digests in hexadecimal, by algorithm."""
+    digests = {algorithm: hashlib.new(algorithm, usedforsecurity=False) for algorithm in algorithms}
     with open_local(path) as file:
-        while chunk := file.read(CHUNK):
-            digest.update(chunk)
-    if expected and digest.hexdigest() != expected.lower():
-        raise failure(
-            "hash-mismatch",
-            url_filename(url),
-            f"{url} does not have the hash that was promised\nexpected sha256 {expected}\ngot {digest.hexdigest()}",
-            "the file was changed or damaged on its way: ask whoever runs the index before you lock again",
-        )
-    return digest.hexdigest()
+        while chunk := file.read(_CHUNK):
+            for digest in digests.values():
+                digest.update(chunk)
+    return {algorithm: digest.hexdigest() for algorithm, digest in digests.items()}
 
 
-def _shared_folders(first: str, second: str) -> int:
-    return len(posixpath.commonpath([first or "/", second or "/"]))
+def checked_sha256(path: Path, url: str, hashes: str | Mapping[str, str] | None = None) -> str:
+    """A file's SHA-256. Raises `hash-mismatch` unless it has `hashes`: a SHA-256, or digests by algorithm."""
+    promised = {"sha256": hashes} if isinstance(hashes, str) else hashes or {}
+    known = {name: digest.lower() for name, digest in promised.items() if digest and name in HASH_ALGORITHMS}
+    found = file_hashes(path, {"sha256", *known})
+    for name, expected in known.items():
+        if found[name] != expected:
+            raise failure(
+                "hash-mismatch",
+                url_filename(url),
+                f"{url} does not have the hash that was promised\nexpected {name} {expected}\ngot {found[name]}",
+                "the file was changed or damaged on its way: ask whoever runs the index before you lock again",
+            )
+    return found["sha256"]
+
+
+def _retry_after(error: requests.RequestException) -> float:
+    """The seconds that the server asked us to wait."""
+    try:
+        return Retry().parse_retry_after(error.response.headers["Retry-After"]) if error.response is not None else 0
+    except (KeyError, InvalidHeader, ValueError, OverflowError):
+        return 0
 
 
 def _timed_out(error: requests.RequestException) -> bool:
     return isinstance(error, requests.Timeout) or any(isinstance(cause, ReadTimeoutError) for cause in error.args)
 
 
+def _untrusted(error: requests.RequestException) -> bool:
+    return isinstance(_root_cause(error), ssl.SSLCertVerificationError)
+
+
 def _root_cause(error: BaseException) -> BaseException:
     cause = error.__cause__ or error.__context__
     return _root_cause(cause) if cause else error
-
-
-class _TlsAdapter(HTTPAdapter):
-    """Loads the CA bundle once. Left alone, requests loads it for each connection, which outweighs the transfer."""
-
-    def __init__(self, settings: IndexSettings) -> None:
-        super().__init__(pool_maxsize=4 * CONCURRENT_REQUESTS)
-        self._settings = settings
-        self._contexts: dict[bool, ssl.SSLContext] = {}
-        self._loading = threading.Lock()
-
-    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
-        server, _ = super().build_connection_pool_key_attributes(request, verify, cert)
-        trusted = not {server["host"], urlsplit(request.url).netloc}.isdisjoint(self._settings.trusted_hosts)
-        with self._loading:
-            if trusted not in self._contexts:
-                self._contexts[trusted] = self._context(trusted)
-        return server, {"ssl_context": self._contexts[trusted], "cert_reqs": self._contexts[trusted].verify_mode}
-
-    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
-        """The context does the checking."""
-
-    def _context(self, trusted: bool) -> ssl.SSLContext:
-        context, bundle = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), self._settings.cert
-        try:
-            if trusted:
-                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-            elif bundle:
-                context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
-            else:
-                context.load_default_certs()
-                context.load_verify_locations(requests.utils.DEFAULT_CA_BUNDLE_PATH)
-            if bundle := self._settings.client_cert:
-                context.load_cert_chain(bundle)
-        except OSError as error:
-            raise bad_input(bundle, f"cannot load it as a PEM certificate: {error.strerror}") from None
-        return context

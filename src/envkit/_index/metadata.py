@@ -5,11 +5,11 @@ import hashlib
 import io
 import re
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from email.parser import HeaderParser
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -21,7 +21,8 @@ from packaging.version import Version
 from envkit._index.http import Client, open_local
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.releases import File, Metadata
-from envkit._model.spec import Requirement
+from envkit._model.spec import Parent, Requirement
+from envkit._model.temporary import temporary_folder
 from envkit._model.urls import local_path
 
 SMALL_DOWNLOAD = 2_000_000
@@ -53,8 +54,8 @@ def parse_metadata(text: str, subject: str) -> Metadata:
             parsed = _requirement(_repaired(line))
         if parsed is not None:
             extras = frozenset(map(canonicalize_name, parsed.extras))
-            needed, origin = canonicalize_name(parsed.name), f"{name}=={version}"
-            requires.append(Requirement(needed, parsed.specifier, extras, parsed.marker, parsed.url, origin=origin))
+            asked = (canonicalize_name(parsed.name), parsed.specifier, extras, parsed.marker, parsed.url)
+            requires.append(Requirement(*asked, origin=f"{name}=={version}", parent=Parent(name, version)))
     provided = frozenset(canonicalize_name(extra.strip()) for extra in headers.get_all("Provides-Extra", []))
     return Metadata(name, version, tuple(requires), headers.get("Requires-Python"), provided, tuple(malformed))
 
@@ -82,7 +83,10 @@ def published_metadata(client: Client, wheel: File) -> str | None:
     """The wheel's metadata as a file of its own, which many indexes serve without saying so."""
     if "?" in wheel.url:
         return None
-    text = client.get(f"{wheel.url}.metadata", lambda reply: header_block(reply.content), absent=range(400, 502))
+    data = client.get(
+        f"{wheel.url}.metadata", lambda reply: client.read(reply, _METADATA_LIMIT), absent=range(400, 502)
+    )
+    text = header_block(data or b"")
     return text if text and re.search("^Name:", text, re.MULTILINE) else None
 
 
@@ -94,7 +98,7 @@ def wheel_metadata(client: Client, wheel: File, *, may_download: bool) -> str | 
         try:
             return _zip_member(stream, _WHEEL_METADATA)
         except _DAMAGED_ARCHIVE:
-            if wheel.sha256:  # a mismatch is the better explanation
+            if wheel.hashes:  # a mismatch is the better explanation
                 with downloaded(client, wheel):
                     pass
             raise broken_package(wheel.filename, "it is not a whole wheel") from None
@@ -138,10 +142,10 @@ def _tar_metadata(stream: IO[bytes]) -> str:
 
 @contextlib.contextmanager
 def downloaded(client: Client, file: File) -> Iterator[IO[bytes]]:
-    with tempfile.TemporaryDirectory(prefix="envkit-") as folder:
+    with temporary_folder() as folder:
         path = local_path(file.url)
         if path is None:
-            client.download(file.url, path := Path(folder, "download"), file.sha256)
+            client.download(file.url, path := Path(folder, "download"), file.hashes)
         with open_local(path) as stream:
             yield stream
 
@@ -151,7 +155,7 @@ def _open_wheel(client: Client, wheel: File, may_download: bool) -> Iterator[IO[
     if not wheel.url.startswith("file:"):
         # The tail holds a wheel's directory and metadata. Not every server takes a range counted from the end.
         headers = _range(max(0, wheel.size - _BLOCK), wheel.size - 1) if wheel.size else _range(0, 0)
-        size, part = client.get(wheel.url, _size_and_part, headers=headers) or (0, None)
+        size, part = client.get(wheel.url, partial(_size_and_part, client), headers=headers) or (0, None)
         if part is not None:
             yield io.BufferedReader(_RemoteFile(client, wheel.url, size, part if size == wheel.size else None), _BLOCK)
             return
@@ -166,10 +170,10 @@ def _range(first: int, last: int) -> dict[str, str]:
     return {"Range": f"bytes={first}-{last}", "Accept-Encoding": "identity"}
 
 
-def _size_and_part(response: requests.Response) -> tuple[int, bytes | None]:
+def _size_and_part(client: Client, response: requests.Response) -> tuple[int, bytes | None]:
     total = response.headers.get("Content-Range", "").rpartition("/")[2]
     if response.status_code == 206 and total.isdigit():
-        return int(total), response.content
+        return int(total), client.read(response, _BLOCK)
     length = response.headers.get("Content-Length", "")
     return int(length) if length.isdigit() else 0, None
 
@@ -183,7 +187,9 @@ class _RemoteFile(io.RawIOBase):
         self._tail = tail or self._fetch(self._tail_start, size)
 
     def _fetch(self, start: int, end: int) -> bytes:
-        data = self._client.get(self._url, lambda response: response.content, headers=_range(start, end - 1))
+        data = self._client.get(
+            self._url, partial(self._client.read, limit=end - start), headers=_range(start, end - 1)
+        )
         if data is None or len(data) != end - start:
             raise failure("index-error", self._url, f"{self._url} did not send the range of bytes asked for")
         return data

@@ -27,7 +27,7 @@ CODES = (
     *("freeze-artifact", "conflict"),
     # Installs, but
     *("driver-too-old", "gpu-unsupported", "gpu-unknown", "cpu-only-build", "yanked", "source-build"),
-    *("dependencies-unknown", "held-back"),
+    *("dependencies-unknown", "held-back", "setting-ignored"),
     # Locks
     *("lock-stale", "lock-differs", "lock-uncovered", "version-split", "not-reproducible"),
     # Building an environment

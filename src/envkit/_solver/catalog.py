@@ -3,10 +3,9 @@
 import dataclasses
 import logging
 import math
-import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import timezone
 from pathlib import Path
@@ -15,14 +14,15 @@ from urllib.parse import urlsplit
 
 from packaging.version import Version
 
-from envkit._index import cache, listings, metadata
-from envkit._index.http import CONCURRENT_REQUESTS, Client, checked_sha256
-from envkit._index.order import index_urls
+from envkit._index import cache, listings, metadata, pages
+from envkit._index.http import CONCURRENT_REQUESTS, Client, checked_sha256, file_hashes
 from envkit._model.errors import failure
 from envkit._model.files import StrPath
-from envkit._model.indexes import IndexSettings
+from envkit._model.indexes import Index, IndexSettings
 from envkit._model.releases import Direct, File, Metadata, Release
+from envkit._model.report import Finding
 from envkit._model.spec import Requirement
+from envkit._model.temporary import temporary_folder
 from envkit._model.text import redact, storable_url
 from envkit._model.urls import Reference, local_path
 from envkit._uv import builds as sources
@@ -43,11 +43,13 @@ class Catalog:
         self.build_python = build_python
         self._max_age = math.inf if settings.offline else max_age
         self._client = Client(settings)
-        self._indexes = index_urls(settings)
+        self._sources = settings.sources()
         self._pool = ThreadPoolExecutor(CONCURRENT_REQUESTS)
         self._answers: dict[Hashable, Future[Any]] = {}
         self._claiming = threading.Lock()
         self._releases: dict[str, list[Release]] = {}
+        self._withheld: dict[str, str] = {}
+        self._undated: set[str] = set()
         self._built: dict[str, Metadata] = {}
         self._metadata_files: Counter[str] = Counter()  # by server: times served, less times missing
 
@@ -60,12 +62,24 @@ class Catalog:
 
     @property
     def index_addresses(self) -> list[str]:
-        """The indexes by priority, as `Release.source` names them."""
-        return [storable_url(url) for url in self._indexes]
+        """The indexes by priority and then those that packages are tied to, as `Release.source` names them."""
+        tied = [index for tie in self.settings.ties for index in self.settings.sources_for(tie.package)]
+        return list(dict.fromkeys(storable_url(index.url) for index in (*self._sources, *tied) if not index.flat))
+
+    @property
+    def ignored_settings(self) -> list[Finding]:
+        """A `setting-ignored` finding for each setting that has had no effect so far."""
+        notice = "{} gives no upload times, so the limit on them does not hold for its files"
+        undated = [Finding("setting-ignored", "warning", url, notice.format(url)) for url in sorted(self._undated)]
+        return [*self.settings.ignored, *undated]
 
     def releases(self, name: str) -> list[Release]:
         """A project's releases, by the priority of their source and then newest first."""
         return self._releases.setdefault(name, self._once(("releases", name), lambda: self._list(name)))
+
+    def withheld(self, name: str) -> str | None:
+        """Why a project that an index knows has no release to offer, as words that follow its name."""
+        return None if self.releases(name) else self._withheld.get(name)
 
     def prefetch(self, names: Iterable[str]) -> None:
         for name in names:
@@ -107,7 +121,20 @@ class Catalog:
 
     def hashed(self, files: Iterable[File]) -> list[File]:
         """The same files, each with its SHA-256, which is worked out where the listing gave none."""
-        return list(self._pool.map(lambda file: file._replace(sha256=file.sha256 or self._sha256(file.url)), files))
+        return list(self._pool.map(lambda file: file._replace(sha256=file.sha256 or self._sha256(file)), files))
+
+    def matching(self, files: Iterable[File], promised: Collection[str]) -> list[File]:
+        """Those of `files` that have one of the `promised` hashes, such as `sha512:...`, each with its SHA-256."""
+        algorithms = frozenset(digest.partition(":")[0] for digest in promised)
+
+        def match(file: File) -> File | None:
+            known = file.hashes
+            if not file.sha256 or not (algorithms <= known.keys() or f"sha256:{file.sha256}" in promised):
+                known = self._hashes(file, algorithms)
+            matches = any(f"{name}:{digest.lower()}" in promised for name, digest in known.items())
+            return file._replace(sha256=known["sha256"]) if matches else None
+
+        return list(filter(None, self._pool.map(match, files)))
 
     def download(self, url: str, destination: StrPath, sha256: str | None = None) -> str:
         return self._client.download(url, destination, sha256)
@@ -125,24 +152,40 @@ class Catalog:
         return answer.result()
 
     def _list(self, name: str) -> list[Release]:
-        offers = [(location, self._linked(location).get(name, [])) for location in self.settings.find_links]
-        offers += [(url, listings.project_files(self._client, url, name, self._max_age)) for url in self._indexes]
-        return [
-            release
-            for source, files in offers
-            for release in listings.group_releases(name, storable_url(source), self._old_enough(source, files))
-        ]
+        tied = any(tie.package == name for tie in self.settings.ties)
+        sources = self.settings.sources_for(name) if tied else self._sources
+        releases: list[Release] = []
+        rank = 0
+        for before, index in zip([None, *sources], sources, strict=False):
+            rank += before is not None and not (before.pooled and index.pooled)
+            source, (files, quarantine) = storable_url(index.url), self._listing(index, name)
+            if quarantine is not None:  # a namesake on a later index is no stand-in
+                self._withheld[name] = f"is quarantined on {source}" + (f" ({quarantine})" if quarantine else "")
+                break
+            releases += pages.group_releases(name, source, self._old_enough(name, source, files), rank)
+            if files and not any(pages.split_filename(file.filename) for file in files):
+                self._withheld[name] = f"has only files that no installer takes any more, such as {files[-1].filename}"
+            if files and index.final:
+                break
+        return releases
+
+    def _listing(self, index: Index, name: str) -> pages.Listing:
+        if index.flat:
+            return pages.Listing(self._linked(index.url).get(name, []))
+        return listings.project_listing(self._client, index, name, self._max_age)
 
     def _linked(self, location: str) -> dict[str, list[File]]:
         return self._once(("links", location), lambda: listings.linked_files(self._client, location, self._max_age))
 
-    def _old_enough(self, source: str, files: list[File]) -> list[File]:
-        if self.settings.exclude_newer is None:
+    def _old_enough(self, name: str, source: str, files: list[File]) -> list[File]:
+        moment = self.settings.cutoff_for(name)
+        if moment is None:
             return files
         if files and not source.startswith("file:") and not any(file.uploaded for file in files):
+            self._undated.add(source)
             notice = "%s gives no upload times, so --exclude-newer cannot hold for its files"
             self._once(("undated", source), lambda: logger.warning(notice, redact(source)))
-        cutoff = f"{self.settings.exclude_newer.astimezone(timezone.utc):%Y-%m-%dT%H:%M:%S}"
+        cutoff = f"{moment.astimezone(timezone.utc):%Y-%m-%dT%H:%M:%S}"
         return [file for file in files if (file.uploaded or "")[: len(cutoff)] <= cutoff]
 
     def _note_requires_python(self, release: Release, read: File, requires_python: str) -> None:
@@ -182,15 +225,23 @@ class Catalog:
             return None
         return metadata.sdist_metadata(self._client, sdist) or ""  # an empty answer is worth remembering too
 
-    def _sha256(self, url: str) -> str:
-        def compute() -> str:
-            if path := local_path(url):
-                return checked_sha256(path, url)
-            logger.info("Downloading %s to learn its hash", redact(url))
-            with tempfile.TemporaryDirectory(prefix="envkit-") as folder:
-                return self.download(url, Path(folder, "download"))
+    def _sha256(self, file: File) -> str:
+        return self._hashes(file, frozenset())["sha256"]
 
-        return self._once(("sha256", url), compute)
+    def _hashes(self, file: File, algorithms: frozenset[str]) -> dict[str, str]:
+        """The file's SHA-256 and its digests by `algorithms`, once it has proved to have its listed hash."""
+        others = algorithms - {"sha256"}
+
+        def compute() -> dict[str, str]:
+            with temporary_folder() as folder:
+                if path := local_path(file.url):
+                    sha256 = checked_sha256(path, file.url, file.hashes)
+                else:
+                    logger.info("Downloading %s to learn its hash", redact(file.url))
+                    sha256 = self._client.download(file.url, path := Path(folder, "download"), file.hashes)
+                return {"sha256": sha256, **(file_hashes(path, others) if others else {})}
+
+        return self._once(("hashes", file.url, others), compute)
 
     def _inspect(self, requirement: Requirement) -> Direct:
         url, subject = requirement.url or "", requirement.located
@@ -200,7 +251,7 @@ class Catalog:
         if path and path.is_dir():
             text = sources.declared_metadata(path / (reference.subdirectory or ""))
         elif not reference.vcs:
-            file = listings.named_file(url)
+            file = pages.named_file(url)
             if (found := self._file_metadata(file)) or file.tags:
                 return Direct(requirement, found, file)
         if text is None and not self.settings.allows_source(requirement.name) and path is None:

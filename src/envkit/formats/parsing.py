@@ -1,7 +1,7 @@
 """One requirement, from text. Every refusal is a ValueError whose message is the cause."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -11,13 +11,16 @@ from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from envkit._model.releases import SOURCE_ARCHIVES
 from envkit._model.spec import Requirement
 from envkit.formats.addresses import absolute_url, is_url
 
-_ARCHIVES = (".whl", ".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_ARCHIVES = (".whl", *SOURCE_ARCHIVES)
 _LOCATION = re.compile(r"[.~]|[\w.+~ -]*[/\\]|[A-Za-z][\w+.-]*:")
 _SCP_ADDRESS = re.compile(r"(git\+)?[\w.-]+@[\w-]+\.[\w.-]+:")
-_HASH = re.compile("sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}")
+_STRONG_HASHES = {"sha256": 64, "sha384": 96, "sha512": 128}  # by the digits in a digest
+_LINK_HASHES = {**_STRONG_HASHES, "sha224": 56, "sha1": 40, "md5": 32}  # pip takes the weak ones in a link alone
+_HEXADECIMAL = re.compile("[0-9a-f]+")
 _MOST_BRACKETS = 50
 
 
@@ -49,7 +52,7 @@ def parse_requirement(
         url,
         # A repository is installed at its commit: a verified environment holds no checkout to edit.
         editable=editable and url is not None and url.startswith("file:") and not url.endswith(_ARCHIVES),
-        hashes=frozenset(map(_checked_hash, [*hashes, *url_hashes])),
+        hashes=frozenset([*_checked_hashes(hashes, _STRONG_HASHES), *_checked_hashes(url_hashes, _LINK_HASHES)]),
         origin=origin,
     )
 
@@ -85,12 +88,12 @@ def _split_address(location: str, folders: Sequence[Path]) -> tuple[str, list[st
     """The absolute URL with only its `#subdirectory=`, and the hash that its fragment gave."""
     address, _, fragment = location.partition("#")
     fields = dict(field.partition("=")[::2] for field in re.split("[&#]", fragment))
-    if not is_url(location) and not fields.keys() & {"egg", "subdirectory", "sha256"}:
+    if not is_url(location) and not fields.keys() & {"egg", "subdirectory", *_LINK_HASHES}:
         address = location  # a folder's name may hold a #
     url = absolute_url(address, folders, vcs=True)
     if fields.get("subdirectory"):
         url += f"#subdirectory={fields['subdirectory']}"
-    return url, [f"{name}:{fields[name]}" for name in ("sha256", "sha384", "sha512") if name in fields]
+    return url, [f"{name}:{fields[name]}" for name in _LINK_HASHES if name in fields][:1]
 
 
 def _wheel_name(url: str, declared: str) -> str:
@@ -109,10 +112,12 @@ def _check_marker(marker: Marker | None) -> None:
         raise ValueError(f"its marker cannot be evaluated: {_first_line(error)}") from None
 
 
-def _checked_hash(text: str) -> str:
-    if not _HASH.fullmatch(text.lower()):
-        raise ValueError("a hash is sha256:, sha384: or sha512: and then the whole digest in hexadecimal")
-    return text.lower()
+def _checked_hashes(texts: Sequence[str], digits: Mapping[str, int]) -> Iterator[str]:
+    for text in map(str.lower, texts):
+        algorithm, _, digest = text.partition(":")
+        if len(digest) != digits.get(algorithm) or not _HEXADECIMAL.fullmatch(digest):
+            raise ValueError("a hash is sha256:, sha384: or sha512: and then the whole digest in hexadecimal")
+        yield text
 
 
 def _first_line(error: Exception) -> str:

@@ -1,15 +1,15 @@
 """The site's pip settings, read as `pip install` reads them."""
 
 import configparser
-import math
 import os
 import sys
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import NamedTuple
 
 from envkit._model.errors import bad_input
 from envkit._model.files import MEGABYTE, read_text
-from envkit.formats.settings import Layer, existing_certificate
+from envkit.formats.settings import Layer, existing_certificate, number, upload_limit
 from envkit.formats.variables import Variables
 
 _LISTS = {
@@ -21,9 +21,33 @@ _LISTS = {
 }
 _SWITCHES = ("no-index", "pre", "require-hashes")
 # These change how packages are fetched and never which, so a change to one leaves a remembered resolution standing.
-_TRANSPORT = ("cert", "client-cert", "proxy", "timeout", "default-timeout", "retries", "trusted-host")
-_KEYS = tuple(dict.fromkeys(("index-url", "constraint", *_LISTS, *_SWITCHES, *_TRANSPORT)))
-_ALIASES = {"default-timeout": "timeout"}
+_TRANSPORT = (
+    "cert",
+    "client-cert",
+    "proxy",
+    "timeout",
+    "default-timeout",
+    "retries",
+    "trusted-host",
+    "keyring-provider",
+)
+# These change pip's result and not envkit's, which is given beside each.
+_IGNORED = {
+    **dict.fromkeys(("requirement", "requirements-from-script", "editable", "group"), "only the spec is installed"),
+    **dict.fromkeys(("platform", "python-version", "implementation", "abi"), "only --python and --platform count"),
+    "no-deps": "dependencies are installed too",
+    "only-deps": "the requirements themselves are installed too",
+    "ignore-requires-python": "a release that rules out the Python is not used",
+    "no-require-hashes": "one --hash demands hashes for everything",
+    "no-build-isolation": "source code is built in an environment of its own",
+    "build-constraint": "build dependencies are not constrained",
+    "config-settings": "build backends get no settings",
+    "all-releases": "a pre-release is used only where a requirement names one, or nothing else fits",
+    "only-final": "a pre-release is used where a requirement names one, or nothing else fits",
+    "use-deprecated": "requirements that conflict are refused",
+}
+_ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url", "no-dependencies": "no-deps"}
+_KEYS = (*_ALIASES, "index-url", "constraint", "uploaded-prior-to", *_LISTS, *_SWITCHES, *_TRANSPORT, *_IGNORED)
 _TRUTH = {**configparser.RawConfigParser.BOOLEAN_STATES, "y": True, "t": True, "n": False, "f": False}
 
 
@@ -33,9 +57,23 @@ class Setting(NamedTuple):
 
 
 class Site(NamedTuple):
-    layer: Layer
+    """`from_files` lacks whatever a variable overrules."""
+
+    from_variables: Layer
+    from_files: Layer
     constraints: list[Setting]
     files: list[Path]
+
+    @property
+    def layer(self) -> Layer:
+        """Both as one."""
+        first, second = self.from_variables, self.from_files
+        both = {
+            name: [*first.values[name], *value]
+            for name, value in second.values.items()
+            if isinstance(first.values.get(name), list)
+        }
+        return Layer(first.source, first.origin, second.values | first.values | both, second.formats + first.formats)
 
 
 def read_site(variables: Variables, *, with_cert: bool) -> Site:
@@ -45,14 +83,17 @@ def read_site(variables: Variables, *, with_cert: bool) -> Site:
     cert = settings.pop("cert", None) or _certificate_variable()
     if cert and with_cert:
         settings["cert"] = cert
-    layer = Layer()
+    from_variables, from_files = Layer("pip variables"), Layer("pip files")
     for key, (value, origin) in settings.items():
         try:
-            _apply(layer, key, value, origin)
+            _apply(from_variables if origin.isidentifier() else from_files, key, value, origin)
         except ValueError as error:
             raise bad_input(origin, str(error)) from None
     constraint = settings.get("constraint", Setting("", ""))
-    return Site(layer, [Setting(item, constraint.origin) for item in constraint.value.split()], files)
+    constraints = [Setting(item, constraint.origin) for item in constraint.value.split()]
+    for name in ("skip_index", "ignore_403"):
+        from_variables.extend(name, (variables.get(f"ENVKIT_{name.upper()}") or "").split())
+    return Site(from_variables, from_files, constraints, files)
 
 
 def _configuration_files(variables: Variables) -> list[Path]:
@@ -91,8 +132,8 @@ def _from_files(files: list[Path]) -> dict[str, Setting]:
             parser.read_string(read_text(path, limit=MEGABYTE))
         except configparser.Error as error:
             # configparser's own message quotes the line, which may hold a password.
-            number = getattr(error, "lineno", None) or getattr(error, "errors", [(1,)])[0][0]
-            raise bad_input(f"{path}:{number}", "expected `name = value`, under a heading such as [global]") from None
+            line = getattr(error, "lineno", None) or getattr(error, "errors", [(1,)])[0][0]
+            raise bad_input(f"{path}:{line}", "expected `name = value`, under a heading such as [global]") from None
         for section in filter(parser.has_section, sections):
             for name, value in parser.items(section):
                 key = name.replace("_", "-").removeprefix("--")
@@ -119,22 +160,42 @@ def _apply(layer: Layer, key: str, value: str, origin: str) -> None:
         layer.add({field: _TRUTH[value.lower()]})
     elif key == "index-url":
         layer.add({field: value})
+        layer.origin = origin
     elif key in ("cert", "client-cert"):
         layer.values[field] = existing_certificate(value, origin)
     elif key == "proxy":
         layer.values[field] = value if "://" in value else f"http://{value}"
     elif key in ("timeout", "retries"):
-        layer.values[field] = _number(value, whole=key == "retries")
+        layer.values[field] = number(value, whole=key == "retries")
+    elif key == "keyring-provider":
+        if value not in ("auto", "disabled", "import", "subprocess"):
+            raise ValueError("expected auto, disabled, import or subprocess")
+        layer.values[field] = value
+    elif key == "uploaded-prior-to":
+        layer.limit_uploads(_prior_to(value))
+    elif key == "all-releases" and value == ":all:":
+        layer.add({"pre": True})
+    elif key in _IGNORED and _has_effect(key, value):
+        layer.ignore(origin, _IGNORED[key])
 
 
-def _number(text: str, *, whole: bool) -> float:
+def _has_effect(key: str, value: str) -> bool:
+    if key == "use-deprecated":
+        return "legacy-resolver" in value
+    if key == "no-build-isolation":
+        return not _TRUTH.get(value.lower(), True)  # pip reads this one as "build isolation"
+    return _TRUTH.get(value.lower(), value != ":none:")
+
+
+def _prior_to(text: str) -> datetime | timedelta:
+    """Unlike uv, pip means the start of a day, in the machine's time zone, and leaves out that moment itself."""
+    if text.upper().startswith("P"):
+        return upload_limit(text)
     try:
-        number = int(text) if whole else float(text)
-    except ValueError:
-        number = -1
-    if not 0 <= number < math.inf or (number == 0 and not whole):
-        raise ValueError("expected a whole number" if whole else "expected a number of seconds")
-    return number
+        moment = datetime.fromisoformat(text.upper().replace("Z", "+00:00"))
+        return moment.astimezone(timezone.utc) - timedelta(microseconds=1)
+    except (ValueError, OverflowError):
+        raise ValueError("expected a time such as 2024-06-30T12:00:00Z, or a number of days such as P3D") from None
 
 
 def _certificate_variable() -> Setting | None:

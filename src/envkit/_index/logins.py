@@ -1,0 +1,116 @@
+"""Finding the user and password for an address: in a configured URL, in netrc, or in the keyring."""
+
+import os
+import posixpath
+import shutil
+import subprocess
+import sys
+import threading
+from importlib.util import find_spec
+from typing import NamedTuple
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+
+from requests.utils import get_netrc_auth
+
+from envkit._model.indexes import IndexSettings
+from envkit._model.text import usable_url
+from envkit._model.urls import without_login
+
+_KEYRING_SECONDS = 60
+
+
+class Login(NamedTuple):
+    """`password` is None for a lone user name, which may be a token."""
+
+    user: str
+    password: str | None
+
+
+class Logins:
+    """The logins of one set of settings. Any thread may ask."""
+
+    def __init__(self, settings: IndexSettings) -> None:
+        self._provider = settings.keyring_provider
+        self._configured = [urlsplit(usable_url(url)) for url in settings.addresses()]
+        self._from_netrc: dict[str, Login | None] = {}
+        self._from_keyring: dict[SplitResult, Login | None] = {}
+        self._asking = threading.Lock()
+
+    def find(self, url: str) -> Login | None:
+        """The login for `url`, as far as it is known without asking the keyring anew."""
+        closest = self._closest(url)
+        written = _written_login(closest)
+        if written and written.password is not None:
+            return written
+        if from_keyring := self._from_keyring.get(closest):
+            return from_keyring
+        if closest.netloc not in self._from_netrc:
+            entry = get_netrc_auth(closest.geturl())
+            self._from_netrc[closest.netloc] = Login(*entry) if entry else None
+        from_netrc = self._from_netrc[closest.netloc]
+        return from_netrc if from_netrc and (not written or written.user == from_netrc.user) else written
+
+    def ask_keyring(self, url: str) -> None:
+        """Look for a login that `find` then gives. pip does so only after a refusal, as a keyring may be slow."""
+        closest = self._closest(url)
+        written = _written_login(closest)
+        with self._asking:
+            if closest not in self._from_keyring and (written is None or written.password is None):
+                services = (without_login(closest.geturl()), closest.netloc.rpartition("@")[2])
+                found = (_keyring_login(self._provider, service, written and written.user) for service in services)
+                self._from_keyring[closest] = next(filter(None, found), None)
+
+    def with_login(self, url: str) -> str:
+        """`url` as another program needs it: with its variables filled in, and with its login."""
+        parts, login = urlsplit(usable_url(url)), self.find(url)
+        if login is None or not parts.scheme.endswith(("http", "https")):
+            return usable_url(url)
+        userinfo = ":".join(quote(part, safe="", errors="surrogateescape") for part in login if part is not None)
+        return parts._replace(netloc=f"{userinfo}@{parts.netloc.rpartition('@')[2]}").geturl()
+
+    def _closest(self, url: str) -> SplitResult:
+        """The address that speaks for `url`: itself if it has a login, or else a configured one on its server."""
+        parts = urlsplit(usable_url(url))
+        if parts.username:
+            return parts
+        on_server = (one for one in self._configured if _server(one) == _server(parts))
+        return max(
+            on_server,
+            key=lambda one: (bool(one.username), len(posixpath.commonpath([one.path or "/", parts.path or "/"]))),
+            default=parts._replace(path="/", query="", fragment=""),
+        )
+
+
+def _server(parts: SplitResult) -> tuple[str, str]:
+    return parts.scheme, parts.netloc.rpartition("@")[2].lower()
+
+
+def _written_login(parts: SplitResult) -> Login | None:
+    if not (parts.username or parts.password):
+        return None
+    password = None if parts.password is None else unquote(parts.password, errors="surrogateescape")
+    return Login(unquote(parts.username or "", errors="surrogateescape"), password)
+
+
+def _keyring_login(provider: str, service: str, user: str | None) -> Login | None:
+    """keyring runs as a process, even where it could be imported: a locked one would wait for a person for ever."""
+    if provider in ("auto", "import") and find_spec("keyring"):
+        command = [sys.executable, "-c", "import sys; del sys.path[0]; from keyring.cli import main; sys.exit(main())"]
+    elif provider in ("auto", "subprocess") and (program := shutil.which("keyring")):
+        command = [program]
+    else:
+        return None
+    try:
+        result = subprocess.run(
+            [*command, "get", "--", service, user] if user else [*command, "get", service, "--mode", "creds"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            env={**os.environ, "PYTHONIOENCODING": "utf-8"},
+            timeout=_KEYRING_SECONDS,
+            check=True,
+        )
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+    answer = [*([user] if user else []), *result.stdout.splitlines()]
+    return Login(*answer) if len(answer) == 2 else None

@@ -1,0 +1,235 @@
+"""A package comes from the source that pip would take, whole, or not at all."""
+
+import hashlib
+import json
+import os
+import ssl
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import trustme
+
+from envkit import EnvkitError, InputError, UndeterminedError, resolve
+from envkit._index import listings, pages
+from envkit._index.tls import SharedContext
+from tests.support.machine import codes
+
+SIGN_IN = b'<title>Sign in</title><a href="/terms-2024.html">Terms</a><form><input type="password"></form>'
+
+
+def pins(spec, **options):
+    return {name: str(version) for name, (version,) in resolve(spec, **options).versions.items()}
+
+
+def pips_pins(*arguments):
+    command = [sys.executable, "-m", "pip", "install", "-q", "--dry-run", "--ignore-installed", "--report", "-"]
+    report = json.loads(subprocess.run([*command, *arguments], capture_output=True, check=True).stdout)
+    return {item["metadata"]["name"]: item["metadata"]["version"] for item in report["install"]}
+
+
+@pytest.fixture
+def serve():
+    """Starts a server whose `answer(path)` gives a status, headers and the body's chunks; returns its index URL."""
+    servers = []
+
+    def start(answer):
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                status, headers, chunks = answer(self.path)
+                self.send_response_only(status)
+                for header in headers.items():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.writelines(chunks)
+
+        servers.append(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        servers[-1].handle_error = lambda *_: None
+        threading.Thread(target=servers[-1].serve_forever, args=(0.01,), daemon=True).start()
+        return f"http://127.0.0.1:{servers[-1].server_port}/simple/"
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.mark.parametrize("option", ["extra_index_url", "find_links"])
+def test_a_sign_in_page_lets_no_namesake_win(index, serve, option):
+    index.add("lib", "9.0")
+    private = serve(lambda path: (200, {}, [SIGN_IN]) if "sso" in path else (302, {"Location": "/sso"}, []))
+    with pytest.raises(UndeterminedError, match="sign-in page") as caught:
+        resolve(["lib"], **{option: private})
+    assert codes(caught.value.report) == ["index-forbidden"]
+
+
+@pytest.mark.parametrize(
+    ("page", "error"),
+    [
+        (b"", None),
+        (b"<h1>Links for django-login</h1><form action=refresh></form>", None),
+        (b"<title>Django_Login</title>", None),
+        (b'<h1>Index of /simple/</h1><a href="../">../</a><a href="#top">top</a>', None),
+        (b'<meta name="pypi:repository-version" content="1.4"><p>Nothing yet', None),
+        (b'<meta name="pypi:repository-version" content="2.0">', "version 2.0"),
+        (b"<p>Please log in to see django-login", pages.SignInPageError),
+        (b'<script src="app.js"></script><div id="app"></div>', "another kind"),
+        (b'<meta http-equiv="refresh" content="0; url=/auth">', "another kind"),
+        (b"<h1>Down for maintenance</h1>", "another kind"),
+    ],
+)
+def test_which_pages_are_an_empty_listing(page, error):
+    if error is None:
+        assert pages.parse_html(page, "https://example.org/", "django-login").files == []
+        return
+    with pytest.raises(ValueError, match=error) if isinstance(error, str) else pytest.raises(error):
+        pages.parse_html(page, "https://example.org/", "django-login")
+
+
+def test_all_that_a_link_says_is_read():
+    link = 'href="a%2B-1.zip#md5=AB" data-requires-python="&gt;=3" data-upload-time="2020" data-yanked'
+    (file,) = pages.parse_html(f'<base href="/files/"><A {link}>'.encode(), "https://example.org/simple/a/").files
+    assert (file.filename, file.url) == ("a+-1.zip", "https://example.org/files/a%2B-1.zip")
+    assert (file.hashes, file.requires_python, file.uploaded, file.yanked) == ({"md5": "ab"}, ">=3", "2020", "")
+
+
+def test_an_endless_listing_is_cut_off(serve, monkeypatch):
+    endless = serve(lambda _: (200, {}, iter(lambda: b" " * 100_000, None)))
+    with pytest.raises(UndeterminedError, match=f"limit of {listings.LARGEST_LISTING // 10**6} MB"):
+        resolve(["lib"], index_url=endless)
+    monkeypatch.setenv("PIP_TIMEOUT", "0.5")
+    monkeypatch.setattr("envkit._index.http._TIMEOUTS_FOR_A_BODY", 1)
+    trickle = serve(lambda _: (200, {}, iter(lambda: time.sleep(0.01) or b" " * 10_000, None)))
+    with pytest.raises(UndeterminedError, match="still sending"):
+        resolve(["lib"], index_url=trickle)
+
+
+@pytest.mark.parametrize("key", ["{} = 1", "[{}]", "x = {{ {} = 1 }}"])
+@pytest.mark.parametrize("part", ["a", '"a b" '])
+def test_a_toml_key_has_a_limit(key, part):
+    Path("pyproject.toml").write_text(key.format(".".join([part] * 40_000)))
+    with pytest.raises(InputError, match="limit of 100 parts"):
+        resolve("pyproject.toml")
+
+
+@pytest.mark.parametrize(("status", "wait"), [(429, 1), (520, 0)])
+def test_a_passing_fault_is_tried_again_when_the_index_asks(index, serve, status, wait):
+    index.add("lib")
+    times = []
+
+    def answer(path):
+        times.append(time.monotonic())
+        return (302, {"Location": index.root + path}, []) if times[1:] else (status, {"Retry-After": wait}, [])
+
+    assert pins(["lib"], index_url=serve(answer)) == {"lib": "1.0"}
+    assert times[1] - times[0] >= wait
+
+
+def test_a_long_wait_is_left_to_the_user(serve):
+    with pytest.raises(UndeterminedError, match="try again in 3600 s"):
+        resolve(["lib"], index_url=serve(lambda _: (503, {"Retry-After": 3600}, [])))
+
+
+def test_a_broken_handshake_is_tried_again(make_index, tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    alerts = [ssl.ALERT_DESCRIPTION_DECODE_ERROR]
+    context.sni_callback = lambda *_: alerts.pop() if alerts else None
+    index = make_index(tls=context)
+    index.add("lib")
+    assert pins(["lib"], index_url=index.url, cert="ca.pem") == {"lib": "1.0"}
+    assert not alerts
+
+
+def test_no_connection_alters_the_shared_tls_context():
+    context, hello = SharedContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
+    context.set_alpn_protocols(["altered"])
+    with pytest.raises(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), hello, server_hostname="example.org").do_handshake()
+    sent = hello.read()
+    assert (b"http/1.1" in sent, b"altered" in sent) == (True, False)
+
+
+def test_an_index_is_passed_over_only_on_request(index, make_index, monkeypatch):
+    monkeypatch.setenv("PIP_RETRIES", "0")
+    index.add("app", requires=["lib"])
+    index.add("lib", "9.0")
+    bucket, dead = make_index(), make_index()
+    bucket.add("lib")
+    bucket.faults["/simple/app"] = 403
+    dead.close()
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{bucket.url} {dead.url}")
+    with pytest.raises(UndeterminedError, match=f"--ignore-403 {bucket.url}"):
+        resolve(["app"])
+    monkeypatch.setenv("ENVKIT_IGNORE_403", bucket.url.rstrip("/"))
+    with pytest.raises(UndeterminedError, match=f"--skip-index {dead.url}"):
+        resolve(["app"])
+    monkeypatch.setenv("ENVKIT_SKIP_INDEX", dead.root.removeprefix("http://"))
+    assert pins(["app"]) == {"app": "1.0", "lib": "1.0"}
+
+
+def test_a_main_index_in_a_file_drops_the_sites_extra_ones(index, make_index, monkeypatch):
+    index.add("lib", "1.0")
+    extra = make_index()
+    extra.add("lib", "2.0")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", extra.url)
+    Path("requirements.txt").write_text(f"-i {index.url}\nlib\n")
+    assert pins("requirements.txt") == pips_pins("-r", "requirements.txt") == {"lib": "1.0"}
+    assert pins(["lib"], index_url=index.url) == pips_pins("-i", index.url, "lib") == {"lib": "2.0"}
+
+
+@pytest.mark.parametrize("limit", ["2021-01-01T00:00:00Z", "P3D"])
+def test_uploaded_prior_to(index, monkeypatch, limit):
+    index.add("lib", "1.0")
+    index.add("lib", "2.0", uploaded="2021-01-01T00:00:00Z")
+    index.add("lib", "3.0", uploaded=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 86400)))
+    monkeypatch.setenv("PIP_UPLOADED_PRIOR_TO", limit)
+    assert pins(["lib"]) == pips_pins("lib") == {"lib": "2.0" if limit == "P3D" else "1.0"}
+
+
+@pytest.mark.parametrize("algorithm", ["md5", "sha512"])
+@pytest.mark.parametrize("as_html", [True, False])
+def test_a_listed_hash_of_any_kind_is_checked(make_index, algorithm, as_html):
+    index = make_index(as_html=as_html)
+    wheel = index.add("lib")
+    index.projects["lib"][wheel.name]["hashes"] = {algorithm: hashlib.new(algorithm, wheel.read_bytes()).hexdigest()}
+    assert pins(["lib"], index_url=index.url) == {"lib": "1.0"}
+    index.faults["/files/"] = "corrupt"
+    with pytest.raises(EnvkitError, match=f"expected {algorithm}"):
+        resolve(["lib"], index_url=index.url)
+
+
+def test_a_user_in_the_url_has_its_password_in_netrc(make_index):
+    index = make_index(login=("robot", "s3cret-value"))
+    index.add("lib")
+    (Path.home() / ".netrc").write_text("machine 127.0.0.1 login robot password s3cret-value\n")
+    assert pins(["lib"], index_url=index.url.replace("//", "//robot@")) == {"lib": "1.0"}
+    index.login = ("a-token", "")
+    assert pins(["lib"], index_url=index.url.replace("//", "//a-token@")) == {"lib": "1.0"}
+
+
+@pytest.fixture
+def keyring(tmp_path, monkeypatch):
+    """A `keyring` command, of the kind that cloud vendors' helpers are, which knows robot's password."""
+    program = tmp_path / "bin" / "keyring"
+    program.parent.mkdir()
+    program.write_text('#!/bin/sh\ncase "$*" in *creds*) echo robot;; *robot) ;; *) exit 1;; esac\necho s3cret-value\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PIP_KEYRING_PROVIDER", "subprocess")
+
+
+@pytest.mark.parametrize("user", ["robot@", ""])
+def test_the_keyring(make_index, keyring, monkeypatch, user):
+    index = make_index(login=("robot", "s3cret-value"))
+    index.add("lib")
+    url = index.url.replace("//", f"//{user}")
+    assert pins(["lib"], index_url=url) == {"lib": "1.0"}
+    monkeypatch.setenv("PIP_KEYRING_PROVIDER", "disabled")
+    with pytest.raises(UndeterminedError, match="401"):
+        resolve(["lib"], index_url=url)
