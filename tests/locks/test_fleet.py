@@ -200,3 +200,23 @@ def test_a_real_ml_stack_has_one_set_for_four_platforms():
     assert all(len(versions) == 1 for versions in lock.versions.values())
     assert all(package.wheels for target in FLEET for package in lock.select(target))
     assert "numpy" in [finding.subject for finding in lock.report.findings if finding.code == "held-back"]
+
+
+def test_a_package_need_fit_only_the_targets_that_come_to_require_it(index):
+    publish(index, "winapi", "1.0", ["win_amd64"])
+    index.add("app", "1.0")
+    index.add("app", "2.0", requires=["winapi"])
+    index.add("tool", "1.0")
+    index.add("tool", "2.0", requires=["winapi; sys_platform == 'win32'"])
+    lock = resolve(["app", "tool"], targets=[NEW_LINUX, WINDOWS])
+    assert selected(lock, NEW_LINUX) == {"app": "1.0", "tool": "2.0"}
+    assert selected(lock, WINDOWS) == {"app": "1.0", "tool": "2.0", "winapi": "1.0"}
+
+
+@pytest.mark.parametrize("limit", ["lib<2", "lib==1.0"])
+def test_a_constraint_binds_only_the_targets_of_its_marker(index, limit):
+    index.add("lib", "1.0")
+    index.add("lib", "2.0")
+    Path("limits.txt").write_text(f"{limit}; sys_platform == 'win32'")
+    for line, version in (("lib; sys_platform == 'linux'", "2.0"), ("lib", "1.0")):
+        assert selected(resolve([line, "-c limits.txt"], targets=[NEW_LINUX, WINDOWS]), NEW_LINUX) == {"lib": version}

@@ -1,28 +1,51 @@
-"""Which releases of a project the solver may choose, and in what order."""
+"""Which releases of a project the solver may choose, for which targets, and in what order."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envkit._model.indexes import IndexSettings
 from envkit._model.releases import File, Release
+from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._solver.results import Kind
+from envkit._solver.sources import source_ranks
 from envkit.compatibility.tags import fits
+
+
+class Candidate(NamedTuple):
+    """A version that the solver may choose.
+
+    `builds` holds what each target that it serves would install: `release` itself or, where that build is not made
+    for the target's system, another build of the same release. `reach` adds the targets that the same version serves
+    from another source.
+    """
+
+    release: Release
+    builds: Mapping[Target, Release]
+    reach: frozenset[Target]
+
+
+Tiers = list[dict[Version, Candidate]]
 
 
 @dataclass
 class Policy:
-    """The exceptions that one round of solving has shown to be needed in the next; each set holds project names."""
+    """The rules of choice, and the exceptions that earlier rounds showed to be needed. Each set holds project names.
+
+    `written` holds the user's own requirements and constraints, by project. `listing` gives any project's releases.
+    """
 
     settings: IndexSettings
     targets: Sequence[Target]
     preferred: Mapping[str, Version]
-    pinned: dict[str, SpecifierSet] = field(default_factory=dict)  # by the user, so no other release need be ranked
-    # A release whose wheels are all for other machines takes a compiler, so it is offered only as a way out.
+    listing: Callable[[str], Sequence[Release]]
+    written: dict[str, list[Requirement]] = field(default_factory=dict)
+    # A release whose wheels are all for other machines takes a compiler, so it is a candidate only as a way out.
     may_compile: set[str] = field(default_factory=set)
     may_compile_any: bool = False
     needs_common_wheel: set[str] = field(default_factory=set)
@@ -34,64 +57,105 @@ class Policy:
     _served: dict[tuple[str | None, str | None], frozenset[Target]] = field(default_factory=dict)
 
     def kind(self, release: Release, targets: Collection[Target]) -> Kind:
-        wheels = usable_wheels(release) if self.settings.allows_wheels(release.name) else ()
-        lacking = frozenset(targets).difference(*(self._served_by(wheel) for wheel in wheels))
-        if not lacking:
-            return "wheel"
-        buildable = self.settings.allows_source(release.name) and release.name not in self.needs_common_wheel
-        if buildable and release.sdist and all(fits(release.sdist, target) for target in lacking):
-            return "source"
-        return "unfit"
+        """Whether `release` installs on all of `targets` from wheels, only by building it, or not at all."""
+        return _kind(frozenset(targets), *self._coverage(release))
 
-    def _served_by(self, wheel: File) -> frozenset[Target]:
-        shape = (wheel.tags, wheel.requires_python)  # a listing has thousands of wheels, of a few dozen shapes
+    def allows(self, name: str, version: Version, target: Target) -> bool:
+        """Whether the user's own lines for `target` allow this version."""
+        limits = (limit for limit in self.written.get(name, ()) if limit.applies_to(target))
+        return all(limit.specifier.contains(version, prereleases=True) for limit in limits)
+
+    def tiers(self, releases: Sequence[Release], needs: frozenset[Target]) -> Tiers:
+        """Groups of candidates for the targets in `needs`, best first. Within one, the solver takes the newest."""
+        if not releases:
+            return []
+        allowed = self._allowed(releases)
+        coverage = [self._coverage(release) for release, _ in allowed]
+        have_wheels = frozenset[Target]().union(*(ok & w for (_, ok), (w, _) in zip(allowed, coverage, strict=True)))
+        usable = [
+            (release, targets & self._usable_on(release, *covered, have_wheels))
+            for (release, targets), covered in zip(allowed, coverage, strict=True)
+        ]
+        reach: dict[Version, frozenset[Target]] = defaultdict(frozenset)
+        builds = [dict.fromkeys(targets, release) for release, targets in usable]
+        for (release, _), served in zip(usable, builds, strict=True):
+            reach[release.version] = reach[release.version].union(served)
+        source_rank = source_ranks(releases, self.settings, self.listing)
+        ranked = []
+        for (release, _), served, covered in zip(usable, builds, coverage, strict=True):
+            if served:
+                others = {self.kind(served[t], [t]) for t in served if served[t] is not release and t in needs}
+                kinds = {_kind(needs.difference(t for t in served if served[t] is not release), *covered), *others}
+                rank = (not needs.issubset(served), *self._rank(release, kinds, source_rank(release)))
+                ranked.append((rank, Candidate(release, served, reach[release.version])))
+        ranked.sort(key=lambda pair: pair[0])
+        return _fewest_tiers([each for _, each in group] for _, group in groupby(ranked, key=lambda pair: pair[0]))
+
+    def _coverage(self, release: Release) -> tuple[frozenset[Target], frozenset[Target]]:
+        """The targets that a wheel fits, and those that may build the source archive."""
+        wheels = usable_wheels(release) if self.settings.allows_wheels(release.name) else ()
+        buildable = self.settings.allows_source(release.name) and release.name not in self.needs_common_wheel
+        by_source = self._served_by(release.sdist) if buildable and release.sdist else frozenset[Target]()
+        return frozenset[Target]().union(*map(self._served_by, wheels)), by_source
+
+    def _served_by(self, file: File) -> frozenset[Target]:
+        shape = (file.tags, file.requires_python)  # a listing has thousands of files, of a few dozen shapes
         if shape not in self._served:
-            self._served[shape] = frozenset(target for target in self.targets if fits(wheel, target))
+            self._served[shape] = frozenset(target for target in self.targets if fits(file, target))
         return self._served[shape]
 
-    def tiers(self, releases: Sequence[Release], targets: Collection[Target]) -> list[dict[Version, Release]]:
-        """Groups of releases, best group first. Within a group the solver takes the newest that it can."""
-        if releases and (pin := self.pinned.get(releases[0].name)):
-            releases = [release for release in releases if pin.contains(release.version, prereleases=True)]
-        kinds = [self.kind(release, targets) for release in releases]
-        may_compile = self.may_compile_any or "wheel" not in kinds
-        sources = list(dict.fromkeys(release.source for release in releases))
-        ranked = [
-            (self._rank(release, kind, sources.index(release.source)), release)
-            for release, kind in zip(releases, kinds, strict=True)
-            if self._offered(release, kind, may_compile)
-        ]
-        ranked.sort(key=lambda pair: pair[0])
-        groups = ([release for _, release in group] for _, group in groupby(ranked, key=lambda pair: pair[0]))
-        return _fewest_tiers(groups)
+    def _allowed(self, releases: Sequence[Release]) -> list[tuple[Release, frozenset[Target]]]:
+        """Each release, with the targets on which the user's own lines allow it."""
+        everywhere = frozenset(self.targets)
+        allowed = [(release, everywhere) for release in releases]
+        for limit in self.written.get(releases[0].name, ()):
+            # For one target uv holds the ranges itself, and can then say which of them is at fault.
+            if limit.specifier and (limit.pinned_version or len(everywhere) > 1):
+                unbound = frozenset(target for target in everywhere if not limit.applies_to(target))
+                allowed = [
+                    (release, targets if limit.specifier.contains(release.version, True) else targets & unbound)
+                    for release, targets in allowed
+                ]
+        return [(release, targets) for release, targets in allowed if targets]
 
-    def _offered(self, release: Release, kind: Kind, may_compile: bool) -> bool:
+    def _usable_on(
+        self,
+        release: Release,
+        by_wheel: frozenset[Target],
+        by_source: frozenset[Target],
+        have_wheels: frozenset[Target],
+    ) -> frozenset[Target]:
         name = release.name
         if (name, release.version) in self.withdrawn or (release.version.is_prerelease and name in self.no_prereleases):
-            return False
-        if kind == "unfit":
-            return self.lenient and name not in self.must_fit
+            return frozenset()
         kept = self.preferred.get(name) == release.version
-        return kind == "wheel" or not release.wheels or may_compile or kept or name in self.may_compile
+        may_compile = not release.wheels or self.may_compile_any or kept or name in self.may_compile
+        if self.lenient and name not in self.must_fit:  # which comes only after `may_compile_any`
+            return frozenset(self.targets)
+        return by_wheel | (by_source if may_compile else by_source - have_wheels)
 
-    def _rank(self, release: Release, kind: Kind, source: int) -> tuple[int, ...]:
+    def _rank(self, release: Release, kinds: Collection[Kind], source: int) -> tuple[int, ...]:
         prereleases = self.settings.pre or release.name in self.wants_prereleases
         return (
-            kind == "unfit",
+            "unfit" in kinds,
             self.preferred.get(release.name) != release.version,
             is_yanked(release),
             source,
             release.version.is_prerelease and not prereleases,
-            kind == "source",
+            "source" in kinds,
         )
 
 
-def _fewest_tiers(groups: Iterable[list[Release]]) -> list[dict[Version, Release]]:
-    """Offer each version once, and join a group to the one before where going by version keeps their order."""
-    tiers: list[dict[Version, Release]] = []
+def _kind(targets: frozenset[Target], by_wheel: frozenset[Target], by_source: frozenset[Target]) -> Kind:
+    return "wheel" if targets <= by_wheel else "source" if targets <= by_wheel | by_source else "unfit"
+
+
+def _fewest_tiers(groups: Iterable[list[Candidate]]) -> Tiers:
+    """List each version once, and join a group to the one before where going by version keeps their order."""
+    tiers: Tiers = []
     seen: set[Version] = set()
     for group in groups:
-        fresh = {release.version: release for release in group if release.version not in seen}
+        fresh = {each.release.version: each for each in group if each.release.version not in seen}
         seen.update(fresh)
         if fresh and tiers and max(fresh) < min(tiers[-1]):
             tiers[-1] |= fresh

@@ -1,6 +1,6 @@
 """What solving gives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,7 +36,23 @@ class Pin:
 
 @dataclass(frozen=True)
 class Solution:
+    """`pins` has one pin of each project. In a fleet, `other_builds` are the same releases for further targets."""
+
     pins: Mapping[str, Pin]
+    other_builds: tuple[Pin, ...] = ()
+
+    @classmethod
+    def of(cls, pins: Sequence[Pin]) -> "Solution":
+        first: dict[str, Pin] = {}
+        return cls(first, tuple(pin for pin in pins if first.setdefault(pin.name, pin) is not pin))
+
+    @property
+    def every_pin(self) -> list[Pin]:
+        return [*self.pins.values(), *self.other_builds]
+
+    def on(self, target: Target) -> "Solution":
+        """The same solution, with the build that `target` takes of each project."""
+        return Solution({**self.pins, **{pin.name: pin for pin in self.other_builds if target in pin.targets}})
 
     def chain(self, name: str) -> list[Requirement]:
         """The requirements that lead from the user's own line down to `name`."""

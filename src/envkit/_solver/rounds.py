@@ -1,7 +1,8 @@
 """Solving in rounds: let uv choose, hold its choice against envkit's rules, and ask again if a rule was broken."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from packaging.version import Version
@@ -13,15 +14,15 @@ from envkit._model.spec import Requirement, Spec
 from envkit._model.target import Target
 from envkit._model.urls import Reference, local_path
 from envkit._solver.catalog import Catalog
-from envkit._solver.ranking import Policy, is_yanked
+from envkit._solver.ranking import Policy, Tiers, is_yanked
 from envkit._solver.results import Kind, Pin, Solution, Unsolvable
-from envkit._solver.view import Demand, Edge, View
+from envkit._solver.view import Demand, Edge, Knowledge, View
 from envkit._uv.resolver import run_resolver
 from envkit.compatibility.tags import fits, python_allowed
 
 Member = TypeVar("Member")
 
-_USUAL_TIERS = 4
+_MOST_REVISIONS = 4  # of the targets that need one project, after which the rounds must come to an end
 
 
 def solve(
@@ -32,14 +33,29 @@ def solve(
     preferred: Mapping[str, Version] | None = None,
     lenient: bool = False,
     ignore: Collection[str] = (),
+    childless: Collection[str] = (),
 ) -> Solution | Unsolvable:
-    """Choose one version of each package for all of `targets`, keeping those in `preferred` where they still do.
+    """Choose one version of each package for all of `targets`.
 
-    `lenient` lets a release with no usable file be chosen as a last resort, so that every blocker shows at once as a
-    pin of kind "unfit". Projects named in `ignore` are left out wherever they are required.
+    Args:
+        spec: The requirements and constraints.
+        targets: The machines. A package need fit only those that require it.
+        catalog: The indexes.
+        preferred: Versions to keep where they still do.
+        lenient: Let a release with no usable file be chosen as a last resort, so that every blocker shows at once as
+            a pin of kind "unfit".
+        ignore: Projects to leave out wherever they are required.
+        childless: Projects to solve for as if they required nothing.
+
+    Raises:
+        EnvkitError: An index did not answer, or a package could not be read. Having no solution is no error.
+
+    Example:
+        >>> with Catalog(spec.indexes) as catalog:
+        ...     outcome = solve(spec, [Target("3.11", "win_amd64")], catalog)
     """
-    policy = Policy(catalog.settings, targets, preferred or {})
-    rounds = _Rounds(spec, targets, catalog, policy, ignore)
+    policy = Policy(catalog.settings, list(dict.fromkeys(targets)), preferred or {}, catalog.releases)
+    rounds = _Rounds(spec, catalog, policy, Knowledge(ignore, childless))
     outcome = rounds.run()
     if isinstance(outcome, Unsolvable):
         policy.may_compile_any = True
@@ -70,20 +86,17 @@ def _blockers(solution: Solution) -> set[str]:
 
 
 class _Rounds:
-    def __init__(
-        self, spec: Spec, targets: Sequence[Target], catalog: Catalog, policy: Policy, ignored: Collection[str]
-    ) -> None:
-        self._targets, self._catalog, self._policy, self._ignored = targets, catalog, policy, ignored
-        self._written = [requirement for requirement in spec.requirements if requirement.name not in ignored]
-        self._constraints = [c for c in (*spec.constraints, *spec.site_constraints) if any(map(c.applies_to, targets))]
-        self._directs: dict[str, Direct] = {}
-        self._needs: dict[str, frozenset[Target]] = {}
-        self._tier_count = _USUAL_TIERS
+    def __init__(self, spec: Spec, catalog: Catalog, policy: Policy, known: Knowledge) -> None:
+        self._targets, self._catalog, self._policy, self._known = policy.targets, catalog, policy, known
+        self._written = [requirement for requirement in spec.requirements if requirement.name not in known.ignored]
+        constraints = (*spec.constraints, *spec.site_constraints)
+        self._constraints = [constraint for constraint in constraints if any(map(constraint.applies_to, self._targets))]
+        self._directs = known.directs
+        self._revisions: Counter[str] = Counter()
         for requirement in (*self._written, *self._constraints):
+            policy.written.setdefault(requirement.name, []).append(requirement)
             if requirement.specifier.prereleases:
                 policy.wants_prereleases.add(requirement.name)
-            if requirement.pinned_version and any(map(requirement.applies_to, targets)):
-                policy.pinned.setdefault(requirement.name, requirement.specifier)
             if not catalog.settings.allows_wheels(requirement.name):
                 policy.may_compile.add(requirement.name)
 
@@ -99,9 +112,12 @@ class _Rounds:
         self._catalog.prefetch(requirement.name for requirement in wanted if requirement.name not in self._directs)
         roots = [Edge(each, target) for each in wanted for target in self._targets if each.applies_to(target)]
         while roots:
-            view = View(self._catalog, self._policy, self._tier_count, self._needs, self._directs, self._ignored)
-            constraints = [view.line(constraint) for constraint in self._constraints if constraint.specifier]
-            chosen = run_resolver(view, self._tier_count, [line for _, line in view.lines(roots)], constraints)
+            view = View(self._catalog, self._policy, self._known)
+            lines = [line for _, line in view.lines(roots, written=True)]
+            # A constraint of some targets only is held by the policy, since uv would bind the others too.
+            everywhere = (c for c in self._constraints if c.specifier and all(map(c.applies_to, self._targets)))
+            constraints = [constraint.name + view.range(constraint, written=True) for constraint in everywhere]
+            chosen = run_resolver(view, self._known.tier_count, lines, constraints)
             if isinstance(chosen, str):
                 if (failure := self._failure(chosen, view, roots)) is not None:
                     return failure
@@ -113,38 +129,52 @@ class _Rounds:
         demands = view.demands(roots, lambda name: sorted(view.edges.get(name, ()), reverse=True))
         if self._take_new_directs(demands):
             return None
-        return Unsolvable(explanation, {name: self._limits(name, d.requirements) for name, d in demands.items()})
+        limits = {name: self._limits(name, demand, _needs(demand)) for name, demand in demands.items()}
+        return Unsolvable(explanation, limits)
 
     def _accepted(self, chosen: Mapping[str, Version], view: View, roots: Sequence[Edge]) -> Solution | None:
         """The solution, or None once the next round has been told what was wrong with this one."""
         demands = view.demands(roots, lambda name: [chosen[name]] if name in chosen else [])
         if self._take_new_directs(demands):
             return None
-        pins = {name: self._pin(name, chosen[name], demands[name], view) for name in sorted(demands)}
-        if any([self._mend_assumptions(pin, view) for pin in pins.values()]):  # noqa: C419 - each mends its own
+        if sum(self._mend_assumptions(name, chosen[name], _needs(demand), view) for name, demand in demands.items()):
             return None
-        if any([self._mend_choice(pin, pin.release) for pin in pins.values() if pin.release]):  # noqa: C419
+        pins = [pin for name in sorted(demands) for pin in self._pins(name, chosen[name], demands[name], view)]
+        if sum(self._mend_choice(pin, pin.release) for pin in pins if pin.release):
             return None
-        unread = [pin.release for pin in pins.values() if pin.release and pin.kind == "source" and not pin.metadata]
-        return None if any([self._catalog.build(release) for release in unread]) else Solution(pins)  # noqa: C419
+        unread = [pin.release for pin in pins if pin.release and pin.kind == "source" and not pin.metadata]
+        return None if sum(map(self._catalog.build, unread)) else Solution.of(pins)
 
-    def _pin(self, name: str, version: Version, demand: Demand, view: View) -> Pin:
-        targets = tuple(target for target in self._targets if target in demand.targets)
-        metadata = view.metadata(name, version, targets[0])
-        direct = self._directs.get(name)
-        release = None if direct else view.release(name, version)
-        kind = self._policy.kind(release, targets) if release else _direct_kind(self._directs[name], targets)
-        return Pin(name, version, release, direct, metadata, kind, targets, tuple(demand.requirements))
+    def _pins(self, name: str, version: Version, demand: Demand, view: View) -> Iterator[Pin]:
+        """One pin for each build that some target takes, the solver's own choice first."""
+        needs, direct = _needs(demand), self._directs.get(name)
+        builds: dict[Version, list[Target]] = {version: []}
+        for target in (target for target in self._targets if target in needs):
+            builds.setdefault(version if direct else view.release(name, version, target).version, []).append(target)
+        for build, targets in builds.items():
+            if targets:
+                metadata = view.metadata(name, version, targets[0])
+                release = None if direct else view.release(name, version, targets[0])
+                kind = self._policy.kind(release, targets) if release else _direct_kind(self._directs[name], targets)
+                required_by = tuple(each for each, holders in demand.items() if not holders.isdisjoint(targets))
+                yield Pin(name, build, release, direct, metadata, kind, tuple(targets), required_by)
 
-    def _mend_assumptions(self, pin: Pin, view: View) -> bool:
-        needs, assumed = frozenset(pin.targets), view.assumed_needs[pin.name]
-        # Once known, the set only grows, so that the rounds come to an end.
-        self._needs[pin.name] = needs | self._needs.get(pin.name, needs)
-        if self._needs[pin.name] != assumed:
+    def _mend_assumptions(self, name: str, version: Version, needs: frozenset[Target], view: View) -> bool:
+        """Whether the round was wrong about which targets need a project, or ranked its releases too coarsely."""
+        known, assumed = self._known, view.assumed_needs[name]
+        unread = not needs.issubset(view.read_for[name, version])
+        revisable = needs != assumed and name in view.tiers and name not in known.read_in_full
+        if unread or (
+            revisable and _order(self._policy.tiers(self._catalog.releases(name), needs)) != _order(view.tiers[name])
+        ):
+            known.needs[name] = needs
+            self._revisions[name] += 1
+            if needs == assumed or self._revisions[name] >= _MOST_REVISIONS:
+                known.read_in_full.add(name)
             return True
-        tiers = view.tiers.get(pin.name, ())
-        if len(tiers) > self._tier_count and any(pin.version in tier for tier in tiers[self._tier_count - 1 :]):
-            self._tier_count = len(tiers)
+        tiers = view.tiers.get(name, ())
+        if len(tiers) > known.tier_count and any(version in tier for tier in tiers[known.tier_count - 1 :]):
+            known.tier_count = len(tiers)
             return True
         return False
 
@@ -153,7 +183,7 @@ class _Rounds:
         kept = policy.preferred.get(name) == pin.version
         if pin.kind == "wheel" and (kept or not (pin.version.is_prerelease or is_yanked(release))):
             return False
-        limits = self._limits(name, pin.required_by)
+        limits = self._limits(name, pin.required_by, pin.targets)
         if is_yanked(release) and not kept and not any(limit.pinned_version for limit in limits):
             return _add(policy.withdrawn, (name, pin.version))
         allowed = [
@@ -175,14 +205,14 @@ class _Rounds:
         passed_over = any(other.wheels and other.version > pin.version for other in allowed)
         return passed_over and not policy.may_compile_any and _add(policy.may_compile, name)
 
-    def _limits(self, name: str, requirements: Iterable[Requirement]) -> list[Requirement]:
-        return [*requirements, *(constraint for constraint in self._constraints if constraint.name == name)]
+    def _limits(self, name: str, requirements: Iterable[Requirement], targets: Collection[Target]) -> list[Requirement]:
+        return [*requirements, *(c for c in self._constraints if c.name == name and any(map(c.applies_to, targets)))]
 
     def _take_new_directs(self, demands: Mapping[str, Demand]) -> bool:
         """Take up the URLs that dependencies and constraints give. Returns whether there were any."""
         known = len(self._directs)
         for name, demand in demands.items():
-            by_url = (limit for limit in self._limits(name, demand.requirements) if limit.url)
+            by_url = (limit for limit in self._limits(name, demand, _needs(demand)) if limit.url)
             if name not in self._directs and (requirement := next(by_url, None)):
                 self._take_direct(requirement)
         return len(self._directs) > known
@@ -214,6 +244,15 @@ class _Refused(Exception):
 
     def __init__(self, explanation: str, *requirements: Requirement) -> None:
         self.outcome = Unsolvable(explanation, {requirements[-1].name: list(requirements)})
+
+
+def _needs(demand: Demand) -> frozenset[Target]:
+    return frozenset[Target]().union(*demand.values())
+
+
+def _order(tiers: Tiers) -> list[tuple[Version, str]]:
+    """The versions and their sources, as the solver would try them."""
+    return [(version, tier[version].release.source) for tier in tiers for version in sorted(tier, reverse=True)]
 
 
 def _direct_kind(direct: Direct, targets: Sequence[Target]) -> Kind:

@@ -1,9 +1,15 @@
-"""The catalog as the targets see it, for one round of solving."""
+"""The catalog as uv sees it, for one round of solving.
+
+For a fleet, each target is an extra of every stand-in package: `app[t1]` requires `dep[t1]`, and cannot be installed
+where that version has no file for the first target. So uv picks one version for all, and yet a package need fit only
+the targets that come to require it.
+"""
 
 import re
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
@@ -13,11 +19,13 @@ from envkit._model.releases import Direct, Metadata, Release
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._solver.catalog import Catalog
-from envkit._solver.ranking import Policy, usable_wheels
-from envkit.compatibility.tags import best_wheel, python_allowed
+from envkit._solver.ranking import Candidate, Policy, Tiers, usable_wheels
+from envkit.compatibility.tags import best_wheel, fits, python_allowed
 
 UNKNOWN_VERSION = Version("0")
 _EXTRA = re.compile(r"""extra == ["']([\w.-]+)["']|["']([\w.-]+)["'] == extra""")
+_NO_FILE = "a-file-for-"  # starts the name of a stand-in project that has no versions
+_OWN_BUILD = "this-very-build"  # the extra asked for by a requirement that names a `+label`
 
 
 class Edge(NamedTuple):
@@ -28,100 +36,145 @@ class Edge(NamedTuple):
     extra: str = ""
 
 
-class Demand(NamedTuple):
-    """Who asks for a project, and where. The dictionaries are ordered sets."""
+# The requirements on a project, shallowest first, each with the targets on which it holds.
+Demand = dict[Requirement, set[Target]]
 
-    requirements: dict[Requirement, None]
-    targets: dict[Target, None]
+
+@dataclass
+class Knowledge:
+    """What the rounds so far have learnt, and the next one starts from.
+
+    Which targets need a project is known only once the solving is done. A round ranks and reads its releases for the
+    targets in `needs`, or else for those of the narrowest requirement seen so far, and lets the other targets have
+    them unread. Projects in `read_in_full` get no such benefit of the doubt.
+    """
+
+    ignored: Collection[str] = ()
+    childless: Collection[str] = ()
+    tier_count: int = 4
+    directs: dict[str, Direct] = field(default_factory=dict)
+    needs: dict[str, frozenset[Target]] = field(default_factory=dict)
+    read_in_full: set[str] = field(default_factory=set)
 
 
 class View:
-    """Answers uv's questions, and remembers the answers.
+    """Answers uv's questions, and remembers the answers."""
 
-    Which targets need a project is known only once the solving is done, so each round works from `needs`, found by
-    the round before, or else from the narrowest requirement seen so far. Too narrow a guess is noticed afterwards.
-    """
-
-    def __init__(
-        self,
-        catalog: Catalog,
-        policy: Policy,
-        tier_count: int,
-        needs: Mapping[str, frozenset[Target]],
-        directs: Mapping[str, Direct],
-        ignored: Collection[str],
-    ) -> None:
-        self._catalog, self._policy, self._tier_count = catalog, policy, tier_count
-        self._known_needs, self._directs, self._ignored = needs, directs, ignored
+    def __init__(self, catalog: Catalog, policy: Policy, known: Knowledge) -> None:
+        self._catalog, self._policy, self._known = catalog, policy, known
+        self._is_fleet = len(policy.targets) > 1
+        self._labels = {
+            target: canonicalize_name(f"t{number}-{target.python}-{target.platform}")
+            for number, target in enumerate(policy.targets, start=1)
+        }
         self._guesses: dict[str, frozenset[Target]] = {}
         self._ranking = threading.Lock()
         self.assumed_needs: dict[str, frozenset[Target]] = {}
-        self.tiers: dict[str, list[dict[Version, Release]]] = {}
+        self.tiers: dict[str, Tiers] = {}
         self.edges: dict[str, dict[Version, list[Edge]]] = {}
+        self.read_for: dict[tuple[str, Version], Collection[Target]] = {}
 
     def versions(self, name: str, tier: int) -> Sequence[Version]:
-        if name in self._directs:
-            self._assume_needs(name)
-            return [direct_version(self._directs[name])] if tier == 0 else []
+        if name not in self._guesses:
+            return []
+        needs = self.assumed_needs.setdefault(name, self._known.needs.get(name) or self._guesses[name])
+        if name in self._known.directs:
+            return [_direct_version(self._known.directs[name])] if tier == 0 else []
         releases = self._catalog.releases(name)
         with self._ranking:
             if name not in self.tiers:
-                self.tiers[name] = self._policy.tiers(releases, self._assume_needs(name))
-        last = tier == self._tier_count - 1
+                self.tiers[name] = self._policy.tiers(releases, needs)
+        last = tier == self._known.tier_count - 1
         return [version for group in self.tiers[name][tier : None if last else tier + 1] for version in group]
 
     def dependencies(self, name: str, version: Version) -> Sequence[tuple[str, str]] | None:
+        to_read, unfit = self._targets_of(name, version)
+        if name not in self._known.directs:
+            wheels = (best_wheel(usable_wheels(self.release(name, version, t)), t) for t in to_read[1:])
+            self._catalog.prefetch_metadata(filter(None, wheels))
         edges: list[Edge] = []
-        targets = sorted(self.assumed_needs[name], key=repr)
-        if name not in self._directs:
-            wheels = usable_wheels(self.release(name, version))
-            self._catalog.prefetch_metadata(filter(None, (best_wheel(wheels, target) for target in targets[1:])))
-        for target in targets:
+        for target in to_read:
             metadata = self.metadata(name, version, target)
-            if metadata is None:
-                continue
-            if not python_allowed(metadata.requires_python, target) and not self._policy.lenient:
-                return None
-            edges += _edges(metadata, target)
-        self.edges.setdefault(name, {})[version] = edges = [e for e in edges if e.requirement.name not in self._ignored]
-        return self.lines(edges)
+            if metadata and not python_allowed(metadata.requires_python, target) and not self._policy.lenient:
+                unfit.append(target)
+            elif metadata and name not in self._known.childless:
+                edges += (e for e in _edges(metadata, target) if e.requirement.name not in self._known.ignored)
+        if unfit and not self._is_fleet:
+            return None
+        self.edges.setdefault(name, {})[version], self.read_for[name, version] = edges, to_read
+        builds = {} if name in self._known.directs else self._candidate(name, version).builds
+        closed = [(target, "") for target in unfit]
+        closed += [(target, _OWN_BUILD) for target, build in builds.items() if build.version != version]
+        return [*self.lines(edges), *((self._extra(t, extra), _NO_FILE + self._labels[t]) for t, extra in closed)]
 
-    def lines(self, edges: Sequence[Edge]) -> list[tuple[str, str]]:
-        """The edges as uv is told them: no markers, and no URLs, since a direct package is offered as a version."""
+    def _targets_of(self, name: str, version: Version) -> tuple[list[Target], list[Target]]:
+        """The targets for which to read a version's dependencies, and those that cannot have it."""
+        targets, needs = self._policy.targets, self.assumed_needs[name]
+        served: Collection[Target]
+        if direct := self._known.directs.get(name):
+            served = [t for t in targets if self._policy.lenient or not direct.file or fits(direct.file, t)]
+            if direct.metadata and self._is_fleet:
+                served = [target for target in served if self._policy.allows(name, version, target)]
+        else:
+            _, served, reach = self._candidate(name, version)
+            if name not in self._known.read_in_full:
+                # On its way to a conflict uv passes many releases that serve too few targets: those are not fetched.
+                to_read = [target for target in targets if target in needs] if needs.issubset(served) else []
+                return to_read, [target for target in targets if target not in reach]
+        return [t for t in targets if t in served], [t for t in targets if t not in served]
+
+    def lines(self, edges: Sequence[Edge], *, written: bool = False) -> list[tuple[str, str]]:
+        """The edges as uv is told them: no markers, and no URLs, since a direct package stands in as a version."""
         targets: dict[tuple[str, str], set[Target]] = defaultdict(set)
         for edge in edges:
             targets[edge.requirement.name, edge.extra].add(edge.target)
         for (name, _), needing in targets.items():
             self._guesses[name] = min(self._guesses.get(name, frozenset(needing)), frozenset(needing), key=len)
-        waiting = [edge for edge in edges if not edge.requirement.url or edge.requirement.name in self._directs]
-        return list(dict.fromkeys((edge.extra, self.line(edge.requirement)) for edge in waiting))
+        ready = [edge for edge in edges if not edge.requirement.url or edge.requirement.name in self._known.directs]
+        return list(dict.fromkeys((self._extra(e.target, e.extra), self._line(e, written)) for e in ready))
 
-    def line(self, requirement: Requirement) -> str:
-        direct = self._directs.get(requirement.name)
-        extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-        version_unknown = direct is not None and direct.metadata is None
-        return f"{requirement.name}{extras}{'' if version_unknown else requirement.specifier}"
+    def _line(self, edge: Edge, written: bool) -> str:
+        requirement = edge.requirement
+        extras = sorted(requirement.extras)
+        if self._is_fleet:
+            names_build = not written and "+" in (requirement.pinned_version or "")
+            extras = [self._extra(edge.target, extra) for extra in ("", *extras, *[_OWN_BUILD] * names_build)]
+        return requirement.name + (f"[{','.join(extras)}]" if extras else "") + self.range(requirement, written)
 
-    def release(self, name: str, version: Version) -> Release:
-        offered = next(tier[version] for tier in self.tiers[name] if version in tier)
+    def range(self, requirement: Requirement, written: bool) -> str:
+        """A requirement's versions, for uv. In a fleet, the policy holds each target to the build `written` for it."""
+        if direct := self._known.directs.get(requirement.name):
+            return str(requirement.specifier) if direct.metadata else ""
+        if written and self._is_fleet:
+            return ",".join(str(s).partition("+")[0] for s in requirement.specifier if s.operator not in ("!=", "==="))
+        return str(requirement.specifier)
+
+    def _extra(self, target: Target, extra: str) -> str:
+        return "-".join(filter(None, [self._labels[target], extra])) if self._is_fleet else extra
+
+    def _candidate(self, name: str, version: Version) -> Candidate:
+        return next(tier[version] for tier in self.tiers[name] if version in tier)
+
+    def release(self, name: str, version: Version, target: Target) -> Release:
+        build = self._candidate(name, version).builds[target]
         # The catalog may since have learnt its Requires-Python.
-        return next(r for r in self._catalog.releases(name) if r.version == version and r.source == offered.source)
+        return next(r for r in self._catalog.releases(name) if r.version == build.version and r.source == build.source)
 
     def metadata(self, name: str, version: Version, target: Target) -> Metadata | None:
-        if name in self._directs:
-            return self._directs[name].metadata
-        release = self.release(name, version)
+        if name in self._known.directs:
+            return self._known.directs[name].metadata
+        release = self.release(name, version, target)
         return self._catalog.metadata(release, best_wheel(usable_wheels(release), target))
 
     def demands(self, roots: Iterable[Edge], follow: Callable[[str], Iterable[Version]]) -> dict[str, Demand]:
         """Walk from `roots` through the versions that `follow` names, breadth first."""
-        demands: dict[str, Demand] = defaultdict(lambda: Demand({}, {}))
+        demands: dict[str, Demand] = defaultdict(dict)
         queue = deque(roots)
         visited: set[tuple[str, Target, str]] = set()
         while queue:
             requirement, target, _ = queue.popleft()
             name = requirement.name
-            demands[name].requirements[requirement] = demands[name].targets[target] = None
+            demands[name].setdefault(requirement, set()).add(target)
             extras = {extra for extra in ("", *requirement.extras) if (name, target, extra) not in visited}
             visited.update((name, target, extra) for extra in extras)
             for version in follow(name) if extras else ():
@@ -129,11 +182,8 @@ class View:
                 queue.extend(edge for edge in edges if edge.extra in extras and edge.target == target)
         return dict(demands)
 
-    def _assume_needs(self, name: str) -> frozenset[Target]:
-        return self.assumed_needs.setdefault(name, self._known_needs.get(name) or self._guesses[name])
 
-
-def direct_version(direct: Direct) -> Version:
+def _direct_version(direct: Direct) -> Version:
     return direct.metadata.version if direct.metadata else UNKNOWN_VERSION
 
 
