@@ -65,7 +65,8 @@ def test_many_answers_on_one_pipe(head, venv):
 )
 def test_no_answer_is_never_a_match(head, venv, script, words, monkeypatch):
     monkeypatch.setattr(sessions, "SIZE_LIMIT", 1_000_000)
-    report = compare_via(head, activating(venv), [program("broken", script)])
+    # The machine's own python3 may hold so much that its answer is over this limit.
+    report = compare_via(head, activating(venv), [*activating(venv), program("broken", script)])
     assert (report.exit_status, report.summary) == (3, "1 matches; 1 did not answer")
     assert codes(report) == ["worker-unreachable"]
     assert words in str(report)

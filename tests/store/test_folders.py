@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from envkit import EnvkitError
 from envkit._model import temporary
 from envkit._model.folders import cache_folder, default_store
 from envkit._model.temporary import remove_leftovers, temporary_folder
@@ -42,7 +43,7 @@ def test_with_no_home_the_store_is_a_private_temporary_folder(tmp, homeless):
     assert Path(default_store()).parent == Path(cache_folder("index")).parent.parent == tmp
     assert os.listdir() == ["tmp"]
     os.chmod(default_store(), 0o777)
-    with pytest.raises(PermissionError, match="another user"):
+    with pytest.raises(EnvkitError, match="another user"):
         default_store()
 
 

@@ -15,14 +15,14 @@ from envkit._store.locking import Deadline
 from envkit._store.store import Store
 
 
-def obtain(key="key", *, size=10, needs=(), hold=False):
+def obtain(key="key", *, size=10, needs=(), hold=False, deadline=None):
     def build(draft):
         Path(draft.path, "package").mkdir(parents=True)
         Path(draft.path, "package/module.py").write_bytes(b"x" * size)
         Path(draft.path, "link").symlink_to("package")
         return Inventory.take(draft.path)
 
-    entry = Store().obtain(key, build, verify="stat", deadline=Deadline(), details={}, needs=needs)
+    entry = Store().obtain(key, build, verify="stat", deadline=deadline or Deadline(), details={}, needs=needs)
     if not hold:
         entry.close()
     return entry
@@ -153,10 +153,15 @@ def test_a_file_system_without_locks(monkeypatch, number):
 
     obtain()
     monkeypatch.setattr(fcntl, "flock", refuse)
-    for key in ("key", "other"):
+    held = obtain(hold=True)
+    assert (held.built, prune(all=True)) == (False, [])
+    held.close()
+    with monkeypatch.context() as read_only:
+        read_only.setattr(os, "access", lambda *_: False)
+        assert Store("mine", shared=Store().root).find("key", "stat")
         with pytest.raises(EnvkitError, match=r"error\[cannot-lock\]"):
-            obtain(key)
-    assert Store("mine", shared=Store().root).find("key", "stat")
+            obtain("other")
+    assert len(prune(all=True)) == 1
 
 
 @pytest.mark.parametrize("cache", ["", "/var/cache/me"])
@@ -164,3 +169,11 @@ def test_the_default_store_is_in_the_users_cache_folder(monkeypatch, cache):
     monkeypatch.delenv("ENVKIT_STORE")
     monkeypatch.setenv("XDG_CACHE_HOME", cache)
     assert Store().root == platformdirs.user_cache_dir("envkit", appauthor=False)
+
+
+@pytest.mark.parametrize("name", ["a\nb", "a\rb", "a\tb", "a\udcffb"])
+def test_a_store_that_no_script_could_name_is_refused(name, monkeypatch):
+    monkeypatch.setenv("ENVKIT_STORE", name)
+    with pytest.raises(EnvkitError, match=r"error\[bad-input\].*no script can name"):
+        obtain()
+    assert not os.listdir()

@@ -1,8 +1,11 @@
 """Where envkit keeps its store and its caches, also for a job whose home folder is missing or read-only."""
 
+import contextlib
 import os
 import stat
 import sys
+
+from envkit._model.errors import bad_input, failure
 
 
 def home_folder() -> str | None:
@@ -13,7 +16,11 @@ def home_folder() -> str | None:
 
 def default_store() -> str:
     """`envkit` in the user's cache folder or, with no home, a folder of the user's own among the temporary files."""
-    return _user_cache() or _private_temporary_folder()
+    try:
+        return _user_cache() or _private_temporary_folder()
+    except OSError as error:
+        message = f"there is no home folder, and no temporary one will do for the store: {error}"
+        raise failure("store-unwritable", "store", message, "name a folder with --store or ENVKIT_STORE") from None
 
 
 def cache_folder(name: str) -> str:
@@ -33,6 +40,26 @@ def cache_folder(name: str) -> str:
             raise
         return folders[0]
     return spare if _can_write(spare) or not folders else folders[0]
+
+
+def searchable(folder: str) -> str:
+    """A name for `folder` that PATH can hold: itself or, if it has PATH's separator in it, a link to it."""
+    if os.pathsep not in folder:
+        return folder
+    import hashlib
+
+    try:
+        links = cache_folder("links")
+        links = _private_temporary_folder() if os.pathsep in links else links
+        link = os.path.join(links, hashlib.sha256(os.fsencode(folder)).hexdigest()[:24])
+        if os.pathsep not in link:
+            with contextlib.suppress(FileExistsError):
+                os.symlink(folder, link, target_is_directory=True)
+            return link
+    except OSError:
+        pass
+    problem = f"PATH cannot hold a folder with {os.pathsep!r} in its name, and there is no place for a link to it"
+    raise bad_input(folder, problem, "rename the folder, or set XDG_CACHE_HOME to one that you can write")
 
 
 def _user_cache() -> str | None:

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from envkit._model.files import write_atomically
 from envkit._model.temporary import remove_tree as remove_tree
-from envkit._store.inventory import Inventory, current_stamps
+from envkit._store import bytecode
+from envkit._store.inventory import FOLDER, Inventory, current_stamps
 from envkit._store.locking import release
 
 Verify = Literal["none", "stat", "hash"]
@@ -54,6 +55,8 @@ class Slot:
         os.makedirs(self.notes, exist_ok=True)
         write_atomically(os.path.join(self.notes, "stamps"), _packed(inventory.stamps))
         write_atomically(os.path.join(self.notes, "paths"), _joined(inventory.contents))
+        checked = bytecode.remove_broken(self.path, _bytecode_folders(inventory), {}, whole_blocks_only=True)
+        write_atomically(os.path.join(self.notes, "bytecode"), json.dumps(checked).encode())
         lines = (header, list(inventory.contents), list(inventory.contents.values()))
         write_atomically(self.manifest, "".join(f"{json.dumps(line)}\n" for line in lines).encode())
         return header
@@ -118,9 +121,10 @@ class Entry:
             return None
         noted = self.notes.read("stamps") or b""
         stamps = memoryview(noted).cast("q").tolist() if verify == "stat" and not len(noted) % _STAMP_BYTES else []
-        listed = os.fsdecode(self.notes.read("paths") or b"").split("\0")  # quicker to read than the manifest
-        if stamps and stamps == current_stamps(self.path, listed):
-            return None
+        listed = self.notes.read("paths") or b""  # quicker to read than the manifest
+        checked = self._checked_bytecode() if verify == "stat" else {}
+        if stamps and checked is not None and stamps == current_stamps(self.path, listed.split(b"\0")):
+            return None if bytecode.is_unchanged(self.path, checked) else self._mend_bytecode(checked, checked)
         try:
             with open(self.slot.manifest, "rb") as manifest:
                 manifest.readline()
@@ -131,11 +135,35 @@ class Entry:
         if changes := inventory.changes(self.path):
             path, how = changes[0]
             return f"{path} was {how}" + (f", with {len(changes) - 1} more" if changes[1:] else "")
+        # What only another user can write is that user's to mend, unless every byte was asked for.
+        folders = _bytecode_folders(inventory) if verify == "hash" or os.access(self.path, os.W_OK) else ()
+        if problem := self._mend_bytecode(folders, checked or {}):
+            return problem
         if (fresh := _packed(inventory.stamps)) != noted:
             self.notes.write("stamps", fresh)
-        if listed != paths:
+        if listed != _joined(paths):
             self.notes.write("paths", _joined(paths))
         return None
+
+    def _checked_bytecode(self) -> bytecode.Checked | None:
+        if not os.access(self.path, os.W_OK):
+            return {}
+        try:
+            return dict(json.loads(self.notes.read("bytecode") or b""))
+        except (ValueError, TypeError):
+            return None
+
+    def _mend_bytecode(self, folders: Iterable[str], checked: bytecode.Checked) -> str | None:
+        try:
+            now = bytecode.remove_broken(self.path, folders, checked)
+        except OSError as error:
+            return f"{os.path.relpath(error.filename, self.path)} is cut short, and cannot be deleted"
+        self.notes.write("bytecode", json.dumps(now).encode())
+        return None
+
+
+def _bytecode_folders(inventory: Inventory) -> list[str]:
+    return [f"{path}/__pycache__" for path, content in inventory.contents.items() if content == FOLDER]
 
 
 def _joined(paths: Iterable[str]) -> bytes:

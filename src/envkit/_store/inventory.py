@@ -41,7 +41,7 @@ def same_stamp(recorded: int, current: int) -> bool:
     return recorded == current != _UNSETTLED
 
 
-def current_stamps(root: str, paths: Sequence[str]) -> list[int]:
+def current_stamps(root: str, paths: Sequence[str] | Sequence[bytes]) -> list[int]:
     """`stamp` of every path, in the one loop that a reuse spends most of its time in."""
     if os.stat in os.supports_dir_fd:
         folder = os.open(root, os.O_RDONLY)
@@ -52,7 +52,7 @@ def current_stamps(root: str, paths: Sequence[str]) -> list[int]:
             pass
         finally:
             os.close(folder)
-    return [_stamp_at(f"{root}/{path}") for path in paths]
+    return [_stamp_at(f"{root}/{os.fsdecode(path)}") for path in paths]
 
 
 def _stamp_at(path: str) -> int:

@@ -1,16 +1,19 @@
-"""File locks that the kernel releases on death, and that a child process can inherit."""
+"""File locks that the kernel releases on death, and that a child process can inherit; soft ones where those fail."""
 
 import contextlib
 import errno
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from envkit._model.errors import EnvkitError, failure
+from envkit._store.mounts import locks_are_local
 
 _UNSUPPORTED = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)
 _POLL_SECONDS = 0.05
+_SOFT_POLL_SECONDS = 0.5
+_SOFT_LOCKS = "envkit._store.soft_locks"
 
 if sys.platform == "win32":
     import ctypes
@@ -60,72 +63,141 @@ class Deadline:
         return failure("timed-out", "timeout", message, "raise --timeout")
 
 
-def acquire(path: str, *, exclusive: bool, wait: bool) -> int | None:
-    """Return a descriptor that holds the lock until its last copy is closed; None if it is taken and not `wait`."""
-    # NFS grants an exclusive lock only to a writer. A shared one needs no write access, so read-only stores work.
-    descriptor = os.open(path, os.O_CREAT | (os.O_RDWR if exclusive else os.O_RDONLY), 0o666)
-    with contextlib.ExitStack() as on_failure:
-        on_failure.callback(os.close, descriptor)
+class Locks:
+    """The locks of one store. Each is a descriptor, held until its last copy is closed.
+
+    They are `flock`s. Where those are refused or hold on one node only, they are soft locks as well, and the file
+    `soft-locks` makes them so for everyone: the file server sees the same folder on a local disk.
+    """
+
+    def __init__(self, store: str) -> None:
+        self._store, self._flag = store, os.path.join(store, "soft-locks")
+        self._local: bool | None = None
+
+    def share(self, path: str, deadline: Deadline, wanted: Callable[[], bool] = lambda: True) -> int | None:
+        """Take a shared lock, or return None once it is no longer `wanted`. Only a prune or a listing makes it wait.
+
+        Raises `cannot-lock` where soft locks are needed and the folder cannot be written.
+        """
+        while (descriptor := self._try(path, exclusive=False)) is None and wanted():
+            deadline.remaining("waiting for a prune to let go of this environment")
+            time.sleep(_POLL_SECONDS)
+        return descriptor
+
+    @contextlib.contextmanager
+    def exclusively(self, path: str, deadline: Deadline) -> Iterator[int]:
+        """Hold an exclusive lock for the block. A child given the descriptor keeps it only if this process dies."""
+        import logging
+        import random
+
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        descriptor = self._try(path, exclusive=True)
+        if descriptor is None:
+            logging.getLogger(__name__).info("Waiting for another process that is preparing this environment")
+        while descriptor is None:
+            left = deadline.remaining("waiting for another process to build this environment")
+            if self._are_soft():  # at random, or two that withdrew for each other would meet again
+                time.sleep(min(random.SystemRandom().uniform(0.2, 2) * _SOFT_POLL_SECONDS, left or 1))
+            elif left:
+                time.sleep(_POLL_SECONDS)
+            descriptor = self._try(path, exclusive=True, wait=left is None)
         try:
-            _lock(descriptor, exclusive, wait)
+            yield descriptor
+        finally:
+            _unlock_and_close(descriptor)
+
+    @contextlib.contextmanager
+    def if_free(self, path: str) -> Iterator[bool]:
+        """Hold an exclusive lock for the block if nobody has the lock, and say whether that is so."""
+        descriptor = self._try(path, exclusive=True)
+        try:
+            yield descriptor is not None
+        finally:
+            if descriptor is not None:
+                _unlock_and_close(descriptor)
+
+    def is_held(self, path: str) -> bool:
+        """Whether anyone holds the lock. This needs no write access, except on NFS, where the answer is then no."""
+        try:
+            with open(path, "r+b" if os.access(path, os.W_OK) else "rb") as file:
+                _lock(file.fileno(), exclusive=True, wait=False)
+                _unlock(file.fileno())  # a fork may have a copy by now
         except BlockingIOError:
-            return None
+            return True
+        except OSError:
+            pass
+        if not self._are_soft():
+            return False
+        from envkit._store import soft_locks
+
+        return soft_locks.is_taken(path, "exclusive")
+
+    def _are_soft(self) -> bool:
+        if self._local is None:
+            self._local = locks_are_local(self._store)
+        return sys.platform != "win32" and (self._local or os.path.exists(self._flag))
+
+    def _try(self, path: str, *, exclusive: bool, wait: bool = False) -> int | None:
+        # NFS grants an exclusive lock only to a writer. A shared one needs no write access, so read-only stores work.
+        descriptor = os.open(path, os.O_CREAT | (os.O_RDWR if exclusive else os.O_RDONLY), 0o666)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(os.close, descriptor)
+            try:
+                _lock(descriptor, exclusive, wait)
+            except BlockingIOError:
+                return None
+            except OSError as error:
+                if error.errno not in _UNSUPPORTED:
+                    raise
+                self._local = True
+                return self._try_soft(path, exclusive, None)
+            if self._are_soft():
+                return self._try_soft(path, exclusive, descriptor)
+            cleanup.pop_all()
+        return descriptor
+
+    def _try_soft(self, path: str, exclusive: bool, flock: int | None) -> int | None:
+        from envkit._store import soft_locks
+
+        if not os.access(os.path.dirname(path), os.W_OK):
+            raise _cannot_lock(path)
+        with contextlib.suppress(OSError), open(self._flag, "x"):
+            pass
+        try:
+            return soft_locks.acquire(path, exclusive=exclusive, flock=flock)
         except OSError as error:
-            if error.errno in _UNSUPPORTED:
-                raise _cannot_lock(path, error) from None
+            if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOLCK):  # which sshfs says only now
+                raise _cannot_lock(path) from None
             raise
-        on_failure.pop_all()
-    return descriptor
-
-
-def share(path: str) -> int:
-    """Take a shared lock. Only the deletion of an entry can make it wait."""
-    descriptor = acquire(path, exclusive=False, wait=True)
-    assert descriptor is not None
-    return descriptor
 
 
 def release(descriptors: list[int]) -> None:
     """Close and forget each descriptor. A child that has a copy keeps the lock."""
     while descriptors:
-        os.close(descriptors.pop())
+        if not _release_soft(descriptor := descriptors.pop(), everywhere=False):
+            os.close(descriptor)
 
 
-def is_held(path: str) -> bool:
-    """Whether anyone holds the lock. This works without write access, except on NFS, where the answer is then no."""
-    try:
-        with open(path, "r+b" if os.access(path, os.W_OK) else "rb") as file:
-            _lock(file.fileno(), exclusive=True, wait=False)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
-
-
-@contextlib.contextmanager
-def exclusively(path: str, deadline: Deadline) -> Iterator[int]:
-    """Hold an exclusive lock for the block. A child given the descriptor keeps it only if this process dies first."""
-    import logging
-
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    descriptor = acquire(path, exclusive=True, wait=False)
-    if descriptor is None:
-        logging.getLogger(__name__).info("Waiting for another process that is preparing this environment")
-    while descriptor is None:
-        limited = deadline.remaining("waiting for another process to build this environment") is not None
-        time.sleep(_POLL_SECONDS if limited else 0)
-        descriptor = acquire(path, exclusive=True, wait=not limited)
-    try:
-        yield descriptor
-    finally:
-        _unlock(descriptor)  # a compiler cache's daemon or a fork may still have a copy
+def _unlock_and_close(descriptor: int) -> None:
+    """Closing is not enough: a fork, or a compiler cache's daemon, may still have a copy."""
+    if not _release_soft(descriptor, everywhere=True):
+        _unlock(descriptor)
         os.close(descriptor)
 
 
-def _cannot_lock(path: str, error: OSError) -> EnvkitError:
+def _release_soft(descriptor: int, *, everywhere: bool) -> bool:
+    if _SOFT_LOCKS not in sys.modules:  # so none was taken
+        return False
+    from envkit._store import soft_locks
+
+    return soft_locks.release(descriptor, everywhere=everywhere)
+
+
+def _cannot_lock(path: str) -> EnvkitError:
     return failure(
         "cannot-lock",
         path,
-        f"the store's file system cannot lock files ({error.strerror})\n"
+        "the store's file system has no locks that hold across machines, and no lock file can be written there\n"
         f"Without a lock on {path}, a build or a prune could break a running job.",
         "put the store on a local disk, with --store or ENVKIT_STORE",
         "or mount the file system with locks: `flock` on Lustre, no `nolock` on NFS",

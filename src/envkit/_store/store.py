@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from envkit._model.errors import EnvkitError, failure
+from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.folders import default_store
 from envkit._store import locking
@@ -28,15 +28,23 @@ class Draft(NamedTuple):
 
 
 class Store:
-    """The user's own store, and the shared ones behind it, which are only read."""
+    """The user's own store, and the shared ones behind it, which are only read. `deadline` limits `find`."""
 
-    def __init__(self, root: StrPath | None = None, shared: StrPath | Sequence[StrPath] | None = None) -> None:
+    def __init__(
+        self,
+        root: StrPath | None = None,
+        shared: StrPath | Sequence[StrPath] | None = None,
+        deadline: locking.Deadline | None = None,
+    ) -> None:
         if shared is None:
             shared = os.environ.get("ENVKIT_SHARED_STORES", "").split(os.pathsep)
         self.root = _absolute(root or os.environ.get("ENVKIT_STORE") or default_store())
         named: Sequence[StrPath] = [shared] if isinstance(shared, str | os.PathLike) else shared
         others = [_absolute(folder) for folder in named if folder]
         self._folders = [os.path.join(root, FORMAT) for root in dict.fromkeys([self.root, *others])]
+        self._locks = [locking.Locks(folder) for folder in self._folders]
+        self.locks = self._locks[0]
+        self._deadline = deadline or locking.Deadline()
         self._reported: set[str] = set()
 
     def own(self, *names: str) -> str:
@@ -48,10 +56,10 @@ class Store:
 
     def find(self, key: str, verify: Verify) -> Entry | None:
         """Lease and return a sound entry. This writes nothing that it cannot do without."""
-        for position, key_folder in enumerate(self.everywhere("entries", key)):
+        for locks, key_folder in zip(self._locks, self.everywhere("entries", key), strict=True):
             try:
                 for slot in Slot.all_in(key_folder):
-                    if entry := self._claim(slot, verify, own=position == 0):
+                    if entry := self._claim(slot, verify, locks):
                         return entry
             except OSError as error:
                 self._warn_once(f"Cannot read {error.filename or key_folder}: {error.strerror}")
@@ -70,13 +78,18 @@ class Store:
         """Find the entry or build it. `details` go in its manifest; `needs` are entries that it depends on."""
         if entry := self.find(key, verify):
             return entry
-        with self.explaining(), locking.exclusively(self.own("entries", key, "build.lock"), deadline) as build_lock:
+        if any(character < " " or "\ud800" <= character <= "\udfff" for character in self.root):
+            problem = "the store's path has a line break, a tab or a byte that is not text, which no script can name"
+            raise bad_input(ascii(self.root), problem, "choose another folder with --store or ENVKIT_STORE")
+        with self.explaining(), self.locks.exclusively(self.own("entries", key, "build.lock"), deadline) as build_lock:
             if entry := self.find(key, verify):
                 return entry
             slot = self._vacant_slot(key)
             notes = Notes([slot.notes])
             with contextlib.ExitStack() as on_failure:
-                leases = [locking.share(slot.lease)]
+                lease = self.locks.share(slot.lease, deadline)
+                assert lease is not None
+                leases = [lease]
                 on_failure.callback(locking.release, leases)
                 on_failure.callback(slot.clear)
                 inventory = build(Draft(slot.path, notes, leases[0], [build_lock, *leases]))
@@ -94,7 +107,7 @@ class Store:
         with contextlib.ExitStack() as held:
             if name:
                 with contextlib.suppress(OSError):
-                    held.enter_context(locking.exclusively(self.own("locks", name), deadline))
+                    held.enter_context(self.locks.exclusively(self.own("locks", name), deadline))
             yield
 
     @contextlib.contextmanager
@@ -116,10 +129,12 @@ class Store:
                 "name a read-only store with --shared-store or ENVKIT_SHARED_STORES",
             ) from None
 
-    def _claim(self, slot: Slot, verify: Verify, *, own: bool) -> Entry | None:
+    def _claim(self, slot: Slot, verify: Verify, locks: locking.Locks) -> Entry | None:
         if not os.path.exists(slot.manifest):
             return None
-        leases = self._lease(slot, own=own)
+        own, leases = locks is self.locks, self._lease(slot, locks)
+        if leases is None:
+            return None
         with contextlib.ExitStack() as unless_sound:
             unless_sound.callback(locking.release, leases)
             header = slot.read_header()
@@ -141,14 +156,17 @@ class Store:
         _mark_used(slot)
         return entry
 
-    def _lease(self, slot: Slot, *, own: bool) -> list[int]:
+    def _lease(self, slot: Slot, locks: locking.Locks) -> list[int] | None:
+        """None if the entry is being removed. A store that cannot be written may have to be used with no lease."""
         try:
-            return [locking.share(slot.lease)]
-        except EnvkitError:
-            if own and os.access(slot.lease, os.W_OK):
+            lease = locks.share(slot.lease, self._deadline, lambda: os.path.exists(slot.manifest))
+        except EnvkitError as error:
+            own = locks is self.locks and os.access(slot.lease, os.W_OK)
+            if own or error.report.findings[0].code != "cannot-lock":
                 raise
             self._warn_once(f"The file system of {slot.path} cannot lock, so a prune would not see it in use")
             return []
+        return None if lease is None else [lease]
 
     def _lease_needs(self, entry: Entry, verify: Verify) -> str | None:
         for key, path in entry.needs.items():
@@ -164,14 +182,11 @@ class Store:
         held = set()
         for slot in Slot.all_in(key_folder):
             slot.retire()
-            lease = locking.acquire(slot.lease, exclusive=True, wait=False)
-            if lease is None:
-                held.add(slot.path)
-                continue
-            try:
-                slot.clear()
-            finally:
-                os.close(lease)
+            with self.locks.if_free(slot.lease) as free:
+                if free:
+                    slot.clear()
+                else:
+                    held.add(slot.path)
         return next(slot for number in count() if (slot := Slot(key_folder, number)).path not in held)
 
     def _warn_once(self, message: str) -> None:

@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from envkit._store import locking
-from envkit._store.entries import Slot, remove_tree
+from envkit._model.temporary import remove_leftovers, remove_tree
+from envkit._store.entries import Slot
 from envkit._store.store import Store
 
 
@@ -28,7 +29,7 @@ class Listed:
 def list_entries(store: Store) -> list[Listed]:
     """The entries of the user's own store, the most recently used first."""
     slots = [slot for key in _names_in(store.own("entries")) for slot in Slot.all_in(store.own("entries", key))]
-    return sorted(map(_describe, slots), key=lambda entry: -entry.last_used)
+    return sorted((_describe(store, slot) for slot in slots), key=lambda entry: -entry.last_used)
 
 
 def prune_entries(store: Store, *, unused_for: float | None, max_size: int | None, dry_run: bool) -> list[Listed]:
@@ -44,36 +45,34 @@ def prune_entries(store: Store, *, unused_for: float | None, max_size: int | Non
             stale = unused_for == 0 or (cutoff is not None and entry.last_used <= cutoff)
             unwanted = not entry.complete or stale or (max_size is not None and total > max_size)
             free = not entry.in_use and entry.slot.path not in needed
-            if unwanted and free and (dry_run or _remove(entry)):
+            if unwanted and free and (dry_run or _remove(store, entry)):
                 removed.append(remaining.pop(entry.slot.path))
                 total -= entry.size
         if len(removed) == before:
             break
+    if not dry_run:
+        for folder in (*_temporary_folder(), store.own("pins"), store.own("requests")):
+            remove_leftovers(folder)
     if cutoff is not None and not dry_run:
         _forget_shortcuts(store, cutoff)
     return removed
 
 
-def _describe(slot: Slot) -> Listed:
+def _describe(store: Store, slot: Slot) -> Listed:
     header = slot.read_header()
     size = header["size"] if header else _size_on_disk(slot.path)
     needs, details = (header["needs"].values(), header.get("details", {})) if header else ((), {})
     return Listed(
-        slot, bool(header), size, _modified(slot.lease), locking.is_held(slot.lease), frozenset(needs), details
+        slot, bool(header), size, _modified(slot.lease), store.locks.is_held(slot.lease), frozenset(needs), details
     )
 
 
-def _remove(entry: Listed) -> bool:
-    lease = locking.acquire(entry.slot.lease, exclusive=True, wait=False)
-    if lease is None:
-        return False
-    try:
-        if entry.last_used and _modified(entry.slot.lease) != entry.last_used:  # built or used since it was listed
+def _remove(store: Store, entry: Listed) -> bool:
+    with store.locks.if_free(entry.slot.lease) as free:
+        if not free or (entry.last_used and _modified(entry.slot.lease) != entry.last_used):  # used since it was listed
             return False
         entry.slot.clear()
         return True
-    finally:
-        os.close(lease)
 
 
 def _forget_shortcuts(store: Store, cutoff: float) -> None:
@@ -82,6 +81,13 @@ def _forget_shortcuts(store: Store, cutoff: float) -> None:
         for name in _names_in(store.own(kind)):
             if not name.startswith(".") and _modified(path := store.own(kind, name)) <= cutoff:
                 remove_tree(path)
+
+
+def _temporary_folder() -> list[str]:
+    try:
+        return [tempfile.gettempdir()]
+    except FileNotFoundError:  # none can be written, as on the full disk that a prune is to clear
+        return []
 
 
 def _names_in(folder: str) -> list[str]:
