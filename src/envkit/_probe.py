@@ -2,6 +2,7 @@
 
 One file, the standard library alone, Python 3.6 and later: workers get it as text and need nothing installed.
 Its three parts are the machine, the installed files, and the surroundings. docs/fingerprints.md has the format.
+health/worker.py travels with this file, and uses its reading of the installed files.
 """
 
 # ruff: noqa: E402
@@ -851,18 +852,26 @@ def describe(quick: bool = False, defaults: "Mapping[str, str] | None" = None) -
 
 
 def answer(quick: bool = False, framed: bool = False, defaults: "Mapping[str, str] | None" = None) -> None:
-    """Print the answer. Framed, it is `FRAME id kind text|` lines: one `host`, many `data`, one `end`."""
-    if not framed:
+    """Print the answer."""
+    if framed:
+        send_framed(lambda _: describe(quick, defaults))
+    else:
         sys.stdout.write("\n" + describe(quick, defaults) + "\n")
         sys.stdout.flush()
-        return
+
+
+def send_framed(work: "Callable[[Callable[[], None]], str]") -> None:
+    """Print what `work` returns as `FRAME id kind text|` lines: `host`, many `data`, one `end`.
+
+    `work` gets a function that says `host` again, as a sign of life.
+    """
     sender = os.urandom(6).hex()
 
     def send(kind: str, text: str) -> None:
         os.write(1, "{} {} {} {}|\n".format(FRAME, sender, kind, text).encode("ascii", "replace"))
 
     send("host", _host()[:200])
-    text = describe(quick, defaults)
+    text = work(lambda: send("host", _host()[:200]))
     for start in range(0, len(text), _FRAME_LENGTH):
         send("data", text[start : start + _FRAME_LENGTH])
     send("end", str(len(text)))

@@ -43,6 +43,7 @@ class _Replies(Generic[Answer]):
         self.senders: dict[bytes, _Sender[Answer]] = {}
         self.chatter = {"out": b"", "err": b""}
         self.flooded = False
+        self.heard = time.monotonic()
         self._noise = self._pending = 0
 
     def read(self, stream: IO[bytes], name: str) -> None:
@@ -60,7 +61,9 @@ class _Replies(Generic[Answer]):
 
     def _take(self, lines: bytes, name: str) -> None:
         frames = _FRAME.findall(lines) if name == "out" else []
-        if not frames:
+        if frames:
+            self.heard = time.monotonic()
+        else:
             self._noise += len(lines)
             self.chatter[name] = (self.chatter[name] + lines)[-2000:]
         for key, kind, text in frames:
@@ -88,7 +91,7 @@ class Sessions(Generic[Answer]):
     """Commands that all get the same input. Leaving the block ends those that still run, as after Ctrl-C.
 
     Each worker prints `FRAME id kind text|` lines, as the probe's `answer` does. `parse` turns one worker's text into
-    its answer, or into the reason, as a string, that it is none.
+    its answer, or into the reason, as a string, that it is none. With `patient`, `timeout` counts from the last line.
     """
 
     def __init__(
@@ -97,7 +100,9 @@ class Sessions(Generic[Answer]):
         parse: Callable[[str], Answer | str],
         timeout: float,
         environ: Mapping[str, str] | None = None,
+        patient: bool = False,
     ) -> None:
+        self._patient = patient
         self._source, self._parse, self._timeout, self._environ = source.encode(), parse, timeout, environ
         self._closed = threading.Event()
 
@@ -151,9 +156,10 @@ class Sessions(Generic[Answer]):
     def _wait(
         self, process: "subprocess.Popen[bytes]", replies: _Replies[Answer], reader: threading.Thread
     ) -> str | None:
-        deadline = time.monotonic() + self._timeout
+        started = time.monotonic()
         while (process.poll() is None or reader.is_alive()) and not replies.flooded:
-            if time.monotonic() > deadline or self._closed.is_set():
+            since = replies.heard if self._patient else started
+            if time.monotonic() > since + self._timeout or self._closed.is_set():
                 return f"the time limit of {self._timeout:g} s passed"
             if reader.is_alive():
                 reader.join(0.05)

@@ -25,17 +25,19 @@ def ask_workers(
     timeout: float,
     jobs: int = JOBS,
     environ: Mapping[str, str] | None = None,
+    patient: bool = False,
 ) -> dict[str, Answer | str]:
     """Run `command` at the end of each route with `source` as its input, `jobs` routes at a time.
 
     Return, by worker, what `parse` made of its framed answer, or a string: the reason that it gave none. `timeout`
-    holds for each route, and `environ` for the commands started on this machine.
+    holds for each route, and `environ` for the commands started on this machine. With `patient`, each sign of
+    life from a worker starts the time anew.
     """
     if not (timeout > 0 and jobs > 0):
         raise bad_input("timeout and jobs", "each must be above zero")
     if routes and routes[0].words:
         logger.info("probing workers through %s", routes[0].words[0])
-    with ThreadPoolExecutor(jobs) as pool, Sessions(source, parse, timeout, environ) as sessions:
+    with ThreadPoolExecutor(jobs) as pool, Sessions(source, parse, timeout, environ, patient) as sessions:
         replies = list(pool.map(sessions.ask, [route.command(*command) for route in routes]))
     named = []
     for route, answers in zip(routes, replies, strict=True):
