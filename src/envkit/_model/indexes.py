@@ -8,6 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
 
+from envkit._model.errors import failure
 from envkit._model.report import Finding
 from envkit._model.text import storable_url
 
@@ -54,10 +55,10 @@ class Index:
 
 @dataclass(frozen=True)
 class Tie:
-    """A package that comes from one index and no other, on the targets where `marker` holds."""
+    """A package that comes from the declared index of this name and no other, on the targets where `marker` holds."""
 
     package: str
-    index: Index
+    index: str
     marker: "Marker | None" = None
     origin: str = field(default="", compare=False)
 
@@ -80,7 +81,7 @@ class IndexSettings:
     no_index: bool = False
     declared: tuple[Index, ...] = ()
     ties: tuple[Tie, ...] = ()
-    best_match: bool = False  # every source is pooled
+    strategy: str | None = None  # uv's `index-strategy`, which overrules what each index says
     # Indexes by name, address or host.
     skip_index: tuple[str, ...] = field(default=(), repr=False)
     ignore_403: tuple[str, ...] = field(default=(), repr=False)
@@ -115,13 +116,14 @@ class IndexSettings:
         if not self.no_index:
             urls = [*self.extra_index_urls, self.index_url or default_index()]
             indexes = [self._described(url) for url in dict.fromkeys(map(_with_slash, urls))]
-            found += sorted(indexes, key=_place) if len(indexes) > 1 else indexes
+            found += sorted(indexes, key=self._place) if len(indexes) > 1 else indexes
         return [index for index in found if not index.explicit and not index.is_called(self.skip_index)]
 
     def sources_for(self, name: str) -> list[Index]:
         """Where to look for one package. Narrow the settings with `for_target` first, so that ties' markers count."""
-        tied = [self._described(tie.index.url, flat=tie.index.flat) for tie in self.ties if tie.package == name]
-        if not tied:
+        names = [tie.index for tie in self.ties if tie.package == name]
+        tied = [self._described(one.url, flat=one.flat) for one in self.declared if one.name in names]
+        if not names:
             return self.sources()
         allowed = (index for index in tied if index.flat or not self.no_index)
         return [index for index in dict.fromkeys(allowed) if not index.is_called(self.skip_index)]
@@ -131,8 +133,14 @@ class IndexSettings:
         return [index.url for index in self.sources() if not index.flat]
 
     def for_target(self, target: "Target") -> "IndexSettings":
-        """The settings with only the ties that hold on `target`, the first for each package."""
-        holding = {tie.package: tie for tie in reversed(self.ties) if tie.applies_to(target)}
+        """The settings with only the ties that hold on `target`. Raises `conflict` if two of them disagree."""
+        holding: dict[str, Tie] = {}
+        for tie in (tie for tie in self.ties if tie.applies_to(target)):
+            if (first := holding.setdefault(tie.package, tie)).index != tie.index:
+                message = f"{tie.package} is tied to both {first.index} and {tie.index} on {target} ({tie.origin})"
+                raise failure(
+                    "conflict", tie.package, message, "choose only one of the extras or groups that name them"
+                )
         ties = tuple(dataclasses.replace(holding[name], marker=None) for name in sorted(holding))
         return dataclasses.replace(self, ties=ties)
 
@@ -155,6 +163,10 @@ class IndexSettings:
     def allows_source(self, name: str) -> bool:
         return name in self.no_binary or not self.only_binary & {name, ":all:"}
 
+    def _place(self, index: Index) -> tuple[bool, bool]:
+        in_order = any(one.url == MAIN_INDEX or same_index(one.url, index.url) for one in self.declared)
+        return index.supplemental, not in_order and index.url == default_index()
+
     def _described(self, url: str, *, flat: bool = False) -> Index:
         """The index at `url`, with all that the settings say of it."""
 
@@ -168,8 +180,10 @@ class IndexSettings:
             index,
             # An explicit index that another setting names too stays open to every package.
             explicit=index.explicit and any(one.url == MAIN_INDEX for one in alike),
-            final=index.final and not self.best_match,
-            pooled=index.pooled or self.best_match,
+            final=index.final
+            if self.strategy is None
+            else self.strategy == "first-index" and (index.final or not flat),
+            pooled=index.pooled or self.strategy == "unsafe-best-match",
             absent_statuses=index.absent_statuses | ({403} if index.is_called(self.ignore_403) else set()),
         )
 
@@ -182,7 +196,3 @@ def same_index(first: str, second: str) -> bool:
 def _with_slash(url: str) -> str:
     address, mark, query = url.partition("?")
     return f"{address.rstrip('/')}/{mark}{query}"
-
-
-def _place(index: Index) -> tuple[bool, bool]:
-    return index.supplemental, not (index.final or index.pooled) and index.url == default_index()

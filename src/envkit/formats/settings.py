@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta, timezone
 from pathlib import Path
@@ -19,6 +19,8 @@ from envkit._model.indexes import MAIN_INDEX, Index, IndexSettings, Tie, same_in
 from envkit._model.options import SpecOptions
 from envkit._model.report import Finding, Severity
 from envkit.formats.addresses import absolute_url, is_url, written_path
+
+Source = Literal["caller", "spec", "pip variables", "pip files", "uv variables", "uv files"]
 
 _LISTS = (
     *("extra_index_urls", "find_links", "declared", "ties", "skip_index", "ignore_403"),
@@ -36,7 +38,7 @@ class Layer:
     `origin` names the variable or file that gave a site's main index.
     """
 
-    source: Literal["caller", "spec", "pip variables", "pip files", "uv variables", "uv files"] = "spec"
+    source: Source = "spec"
     origin: str = ""
     values: dict[str, Any] = field(default_factory=dict)
     formats: list[tuple[str, str]] = field(default_factory=list)
@@ -58,8 +60,8 @@ class Layer:
     def extend(self, name: str, items: Iterable[object]) -> None:
         self.values.setdefault(name, []).extend(items)
 
-    def declare(self, index: Index, folders: Sequence[Path] = (), *, main: bool = False) -> Index:
-        """Take an index of uv's or Poetry's, or raise ValueError. Returns it as a `Tie` needs it."""
+    def declare(self, index: Index, folders: Sequence[Path] = (), *, main: bool = False) -> None:
+        """Take an index of uv's or Poetry's, or raise ValueError."""
         if index.url != MAIN_INDEX:
             url = absolute_url(index.url, folders) if index.flat else _index_url(index.url, folders)
             index = dataclasses.replace(index, url=with_named_login(url, index.name))
@@ -71,7 +73,6 @@ class Layer:
                 self.extend("find_links" if index.flat else "extra_index_urls", [index.url])
         if main and (index.explicit or index.flat):
             self.extend("declared", [Index(MAIN_INDEX, explicit=True)])
-        return index
 
     def tie(self, tie: Tie) -> None:
         self.extend("ties", [tie])
@@ -117,6 +118,7 @@ def _host(text: str) -> str:
 
 def merge(layers: Sequence[Layer]) -> IndexSettings:
     """The first layer to set a value wins; lists add up, in order."""
+    layers = list(_without_redefined(layers))
     values: dict[str, Any] = {name: value for layer in reversed(layers) for name, value in layer.values.items()}
     for name in _LISTS:
         values[name] = tuple(dict.fromkeys(item for layer in layers for item in layer.values.get(name, ())))
@@ -131,6 +133,22 @@ def merge(layers: Sequence[Layer]) -> IndexSettings:
         values["declared"] = tuple(one for one in values["declared"] if not (one.url == MAIN_INDEX and one.explicit))
     values["ignored"] += tuple(_rival_main_indexes(layers))
     return IndexSettings(**values, **_formats(pair for layer in reversed(layers) for pair in layer.formats))
+
+
+def _without_redefined(layers: Sequence[Layer]) -> Iterator[Layer]:
+    """As in uv, an index's name means what the first layer to use it says."""
+    taken: set[str] = set()
+    for layer in layers:
+        declared = layer.values.get("declared", ())
+        lost = {index.url for index in declared if index.name in taken}
+        values = {name: value for name, value in layer.values.items() if name != "index_url" or value not in lost}
+        values["declared"] = [index for index in declared if index.name not in taken]
+        values |= {
+            name: [url for url in values.get(name, ()) if url not in lost]
+            for name in ("extra_index_urls", "find_links")
+        }
+        taken |= {index.name for index in declared if index.name}
+        yield dataclasses.replace(layer, values=values)
 
 
 def _closes_main(layer: Layer) -> bool:
@@ -150,7 +168,7 @@ def _rival_main_indexes(layers: Sequence[Layer]) -> list[Finding]:
         f"{chosen.origin} names another main index, {chosen.values['index_url']}",
         "make the two agree, or choose one with --index-url",
         # Nothing says which of two variables is meant, while a file is a standing default.
-        severity="error" if rival.source.endswith("variables") else "warning",
+        severity="error" if (chosen.source, rival.source) == ("pip variables", "uv variables") else "warning",
     )
     return list(notes.values["ignored"])
 
