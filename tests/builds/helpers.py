@@ -1,18 +1,27 @@
+import re
 import subprocess
 import tarfile
+import textwrap
 from pathlib import Path
 
+from tests.environments.helpers import output
 from tests.support.packages import make_project
 
 
-def buildable(folder, name="alpha", *, needs=(), value="''", on_build="", **options):
-    """A project whose module holds `value`, an expression worked out by its build. Each build is noted in `builds`."""
-    project = make_project(folder, name, on_build=on_build, **options)
+def buildable(folder, name="alpha", *, needs=(), in_hook="", code=None, value=None, **options):
+    """A project that notes each of its builds for `builds`, and then runs `in_hook`.
+
+    `code` and `value` are expressions that the build works out: its module's text, or the `value` in that module.
+    """
+    project = make_project(folder, name, **options)
     pyproject, backend = project / "pyproject.toml", project / "backend.py"
     pyproject.write_text(pyproject.read_text().replace("requires = []", f"requires = {list(needs)!r}"))
-    note = f"    open({str(Path('builds').resolve())!r}, 'a').write({name!r} + '\\n')\n"
-    text = backend.read_text().replace("metadata_directory=None):\n", f"metadata_directory=None):\n{note}")
-    backend.write_text("import os\n" + text.replace(".read_text()}", f".read_text() + '\\nvalue = %r' % ({value},)}}"))
+    note = f"open({str(Path('builds').resolve())!r}, 'a').write({name!r} + '\\n')\n"
+    hook = "metadata_directory=None):\n"
+    text = backend.read_text().replace(hook, hook + textwrap.indent(f"{note}{in_hook}\n", "    "))
+    if code := code or (value and f"'value = %r' % ({value},)"):
+        text = re.sub(r"\(HERE / \"src\" / .*\)\.read_text\(\)", lambda _: code, text)
+    backend.write_text(f"import os\n{text}")
     return project
 
 
@@ -39,3 +48,7 @@ def commit(folder):
     git(folder, "add", ".")
     git(folder, "commit", "-qm", "A change")
     return git(folder, "rev-parse", "HEAD")
+
+
+def value(env, module="alpha"):
+    return output(env, f"import {module}; print({module}.value)")

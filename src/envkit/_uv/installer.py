@@ -1,39 +1,35 @@
 """Installing exactly the given files with uv, and naming the cause when that fails."""
 
-import base64
 import contextlib
 import dataclasses
 import glob
-import hashlib
-import json
 import os
-import re
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import tomli_w
 from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel, Pylock
-from packaging.utils import canonicalize_name
+from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from envkit._model.errors import EnvkitError, failure
-from envkit._model.files import write_atomically
 from envkit._model.indexes import IndexSettings
+from envkit._model.temporary import temporary_folder
 from envkit._model.text import redact, storable_url, usable_url
 from envkit._model.urls import url_filename
+from envkit._uv import messages
+from envkit._uv.builds.backend import Builder, MissingModuleError, UnexplainedError
+from envkit._uv.builds.sources import Source
+from envkit._uv.builds.wheels import build
 from envkit._uv.command import run_uv, uv_environment
+from envkit._uv.layout import LOCK_FILE
+from envkit._uv.messages import raise_if_disk_full
+from envkit._uv.origins import record_origin
 
-_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|not enough space on the disk", re.IGNORECASE)
-_CULPRIT = re.compile(r"Failed to [a-z ]+(?:for )?`([A-Za-z0-9][\w.-]*)")
-_CHATTER = ("Using Python", "Using CPython", "Resolved ", "Downloading ", "Downloaded ", "Building ", "Prepared ")
-_MOST_LINES = 60
-
-
-class UnexplainedError(EnvkitError):
-    """uv failed, and neither the index, the disk nor a package's build is to blame. A damaged cache may be."""
+__all__ = ["Installer", "UnexplainedError", "describe", "raise_if_disk_full", "site_packages", "source_file"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,63 +44,92 @@ class Installer:
     compile_bytecode: bool = False
     cache: str | None = None  # in place of uv's own
 
-    def install(self, packages: Sequence[Package], *, again: bool = False, use_cache: bool = True) -> None:
-        """Install, or install `again`, packages that `Lock.select` has narrowed to one source each."""
+    def install(self, packages: Sequence[Package], *, again: bool = False, use_cache: bool = True) -> list[Package]:
+        """Install, or install `again`, packages that `Lock.select` has narrowed to one source each.
+
+        Source code is built while the wheels are installed. What is built against the environment comes last.
+        Returns the packages that were built, each as its wheel. Raises an `UnexplainedError` where another try
+        without `use_cache` may help, and otherwise the `EnvkitError` that names the cause.
+
+            Installer(venv, settings, lambda: None).install(lock.select(target))
+        """
+        builder = Builder(Path(self.path), self.settings, self.time_left, self.locks, use_cache)
+        sources = [package for package in packages if not wheel_name(package)]
+        late = [package for package in sources if not builder.builds.recipe(package.name).isolated]
+        early = [package for package in sources if package not in late]
+
+        def install(wheels: Sequence[Package], origins: Sequence[Package]) -> None:
+            if wheels:
+                self._install_wheels(wheels, origins, again=again, use_cache=use_cache)
+
+        pool = ThreadPoolExecutor(os.cpu_count())
+        try:
+            building = pool.map(lambda package: built_package(package, builder), early)
+            install(ready := [*filter(wheel_name, packages)], ready)
+            built = list(building)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        install(built, early)
+        waiting: list[MissingModuleError] = []
+        while late:
+            package = late.pop(0)
+            try:
+                built.append(built_package(package, builder))
+            except MissingModuleError as error:  # which one of the others may provide
+                late.append(package)
+                waiting.append(error)
+                if len(waiting) == len(late):
+                    raise waiting[0] from None
+            else:
+                install(built[-1:], [package])
+                waiting.clear()
+        return built
+
+    def _install_wheels(
+        self, wheels: Sequence[Package], origins: Sequence[Package], *, again: bool, use_cache: bool
+    ) -> None:
+        """`origins` are the same packages as the lock has them."""
         # uv's "clone" falls back to hard links, while its "copy" clones wherever the file system can.
         arguments = ["pip", "install", "--python", self.path, "--preview-features", "pylock", "--no-deps"]
         arguments += ["--link-mode", "hardlink" if self.hard_links else "copy", "--requirements", "pylock.toml"]
         arguments += ["--compile-bytecode"] * self.compile_bytecode + ["--no-index"] * self.settings.no_index
         arguments += [] if use_cache else ["--no-cache"]
-        for package in packages:
-            if again or package.directory:
-                arguments.append(f"--reinstall-package={package.name}")  # also makes uv build a project anew
-        with tempfile.TemporaryDirectory(prefix="envkit-") as scratch:
-            usable = [self._without_secrets(package, Path(scratch)) for package in packages]
+        arguments += [f"--reinstall-package={package.name}" for package in wheels if again]
+        # uv would read every find-links location, though all that it can use here is a login.
+        links = tuple(url for url in self.settings.find_links if storable_url(url) != url)
+        environ = uv_environment(dataclasses.replace(self.settings, find_links=links))
+        if self.cache:
+            environ |= {"UV_CACHE_DIR": self.cache, "UV_NO_CACHE": "0"}
+        with temporary_folder() as scratch:
+            usable = [self._without_secrets(_bare(package), Path(scratch)) for package in wheels]
             pylock = Pylock(lock_version=Version("1.0"), created_by="envkit", packages=usable)
             Path(scratch, "pylock.toml").write_text(tomli_w.dumps(pylock.to_dict()), encoding="utf-8")
-            environ = uv_environment(self.settings) | self._git_credentials(packages)
-            if self.cache:
-                environ |= {"UV_CACHE_DIR": self.cache, "UV_NO_CACHE": "0"}
             result = run_uv(arguments, environ, cwd=scratch, timeout=self.time_left(), pass_fds=self.locks)
+            if result.returncode and messages.HASH_MISMATCH.search(result.stderr) and not self.settings.offline:
+                # uv may hold what the address gave earlier, for as long as the server allowed.
+                arguments.append("--refresh")
+                result = run_uv(arguments, environ, cwd=scratch, timeout=self.time_left(), pass_fds=self.locks)
             if result.returncode:
-                raise self._explain(result.stderr, packages, Path(scratch))
+                raise self._explain(result.stderr, wheels, Path(scratch))
         with contextlib.suppress(FileNotFoundError):
-            os.chmod(os.path.join(self.path, ".lock"), 0o644)  # uv leaves it open to every user's writing
-        for package, installed in zip(packages, usable, strict=True):
-            if package.archive and package.archive.url and package.archive != installed.archive:
-                self._restore_origin(package.name, package.archive.url)
-
-    def _restore_origin(self, name: str, url: str) -> None:
-        """Put the address, without its secrets, where uv noted the scratch copy."""
-        for note in (
-            note for site in site_packages(self.path) for note in Path(site).glob("*.dist-info/direct_url.json")
-        ):
-            if canonicalize_name(note.parent.stem.rpartition("-")[0]) == name:
-                data = json.dumps({**json.loads(note.read_bytes()), "url": redact(url)}).encode()
-                digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=")
-                row = b"/direct_url.json,sha256=%b,%d" % (digest, len(data))
-                record = note.with_name("RECORD")
-                write_atomically(note, data)
-                write_atomically(
-                    record, re.sub(rb"(?<=\.dist-info)/direct_url\.json,[^\r\n]*", row, record.read_bytes())
-                )
+            os.chmod(os.path.join(self.path, LOCK_FILE), 0o644)  # uv leaves it open to every user's writing
+        for package, installed in zip(origins, usable, strict=True):
+            if package.directory or package.vcs or package.archive != installed.archive:
+                record_origin(site_packages(self.path), package)
 
     def _without_secrets(self, package: Package, scratch: Path) -> Package:
         """Fetch a file whose address is itself secret, which uv would write into its cache and the environment."""
-        bare = dataclasses.replace(package, marker=None, dependencies=None, attestation_identities=None, tool=None)
         file = source_file(package)
         if file is None or file.url is None or file.path:
-            return bare
+            return package
         hosts = {urlsplit(url).hostname for url in self.settings.direct_urls if storable_url(url) != url}
         if redact(usable_url(file.url)) == usable_url(file.url) and urlsplit(file.url).hostname not in hosts:
-            return bare
+            return package
         path = str(self._download(file, scratch / package.name))
         if package.wheels:
-            return dataclasses.replace(bare, wheels=[dataclasses.replace(package.wheels[0], url=None, path=path)])
-        if package.sdist:
-            return dataclasses.replace(bare, sdist=dataclasses.replace(package.sdist, url=None, path=path))
+            return dataclasses.replace(package, wheels=[dataclasses.replace(package.wheels[0], url=None, path=path)])
         assert package.archive
-        return dataclasses.replace(bare, archive=dataclasses.replace(package.archive, url=None, path=path))
+        return dataclasses.replace(package, archive=dataclasses.replace(package.archive, url=None, path=path))
 
     def _download(self, file: PackageWheel | PackageSdist | PackageArchive, folder: Path) -> Path:
         from envkit._index.http import Client
@@ -116,42 +141,24 @@ class Installer:
             client.download(file.url, destination, file.hashes.get("sha256"))
         return destination
 
-    def _git_credentials(self, packages: Sequence[Package]) -> dict[str, str]:
-        """Have git itself put the secrets back into each repository's address."""
-        given = [url.removeprefix("git+") for url in self.settings.urls_with_credentials()]
-        rewrites = {}
-        for stored in (package.vcs.url for package in packages if package.vcs and package.vcs.url):
-            parts = urlsplit(usable_url(stored))
-            logins = (urlsplit(url).netloc for url in given if storable_url(url).startswith(stored))
-            if (real := parts._replace(netloc=next(logins, parts.netloc)).geturl()) != stored:
-                rewrites[real] = stored
-        first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-        variables = {"GIT_CONFIG_COUNT": str(first + len(rewrites))}
-        for number, (real, stored) in enumerate(rewrites.items(), first):
-            variables |= {f"GIT_CONFIG_KEY_{number}": f"url.{real}.insteadOf", f"GIT_CONFIG_VALUE_{number}": stored}
-        return variables
-
     def _explain(self, output: str, packages: Sequence[Package], scratch: Path) -> EnvkitError:
         raise_if_disk_full(output, self.path)
-        words = uv_words(output)
-        named = _CULPRIT.search(output)
+        words = messages.uv_words(output)
+        named = messages.CULPRIT.search(output)
         package = next((package for package in packages if named and package.name == named[1]), None)
         subject = describe(package) if package else "the environment"
         file = source_file(package) if package else None
         for file_path in (file.path for file in map(source_file, packages) if file):
             if file_path and not os.path.exists(file_path):
                 return failure("install-failed", file_path, f"{file_path} is gone", "put it back, or lock again")
-        if "Hash mismatch" in output:
+        if messages.HASH_MISMATCH.search(output):
             message = f"the file of {subject} does not have the hash that was recorded for it\n{words}"
             return failure("hash-mismatch", subject, message, "if it was meant to change, lock again")
-        if "Network connectivity is disabled" in output or "network was disabled" in output:
+        if messages.OFFLINE.search(output):
             message = f"{subject} needs a file that is not cached, and --offline is set\n{words}"
             return failure("offline", subject, message, "build once without --offline, or use a bundle")
-        if file and file.url and not file.path and "Failed to download" in output and "build backend" not in output:
+        if file and file.url and not file.path and messages.NOT_DOWNLOADED.search(output):
             self._download(file, scratch)  # raises the precise cause, which uv gives only as text
-        if package and not package.wheels and re.search(r"Failed to (download and )?build", output):
-            fixes = ("install what the build's output asks for", "or choose a release that has a wheel")
-            return failure("build-failed", subject, f"{subject} could not be built from source\n{words}", *fixes)
         return UnexplainedError(failure("install-failed", subject, f"uv could not install {subject}\n{words}").report)
 
 
@@ -172,18 +179,32 @@ def describe(package: Package) -> str:
     return f"{package.name}=={package.version}" if package.version else package.name
 
 
-def uv_words(output: str) -> str:
-    """uv's account of a failure, without its progress lines; of a long build, the start and the end."""
-    lines = [line for line in output.strip().splitlines() if line.strip() and not line.strip().startswith(_CHATTER)]
-    return "\n".join(lines if len(lines) <= _MOST_LINES else [*lines[:5], "...", *lines[5 - _MOST_LINES :]])
+def wheel_name(package: Package) -> str | None:
+    """The file name of a package's wheel; None if it has to be built."""
+    if package.archive:
+        name = Path(package.archive.path or url_filename(package.archive.url or "")).name
+        return name if name.endswith(".whl") else None
+    return Path(package.wheels[0].filename).name if package.wheels else None
 
 
-def raise_if_disk_full(output: str, path: str) -> None:
-    if _DISK_FULL.search(output):
-        raise failure(
-            "disk-full",
-            path,
-            f"the disk is full: cannot finish {path}\n{uv_words(output)}",
-            "free some space, for example with `envkit prune` and `uv cache clean`",
-            "or choose another disk with --store, UV_CACHE_DIR and TMPDIR",
-        )
+def built_package(package: Package, builder: Builder) -> Package:
+    """A lock's package of source code, as the wheel that is built from it."""
+    built = build(Source.of(package, describe(package)), builder)
+    name, version, _, _ = parse_wheel_filename(built.path.name)
+    # A build may add a label, such as the torch that it was made for. A folder's version may change under a lock.
+    other_version = (
+        package.version and not package.directory and Version(version.public) != Version(package.version.public)
+    )
+    if name != package.name or other_version:
+        message = f"building {describe(package)} gave {name}=={version}"
+        raise failure("broken-package", describe(package), message, "if it was meant to change, lock again")
+    wheel = PackageWheel(name=built.path.name, path=str(built.path), hashes={"sha256": built.sha256})
+    return Package(name=name, version=version, wheels=[wheel])
+
+
+def _bare(package: Package) -> Package:
+    """Just the file. uv refuses a version where the build label is in the file's name and not in its metadata."""
+    version = None if "+" in (wheel_name(package) or "") else package.version
+    return dataclasses.replace(
+        package, version=version, marker=None, dependencies=None, attestation_identities=None, tool=None
+    )

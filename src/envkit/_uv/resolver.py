@@ -12,7 +12,6 @@ import os
 import secrets
 import socketserver
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from http.server import BaseHTTPRequestHandler
@@ -24,7 +23,9 @@ from packaging.version import Version
 
 from envkit._index import cache
 from envkit._model.errors import failure
+from envkit._model.temporary import temporary_folder
 from envkit._uv.command import run_uv, uv_environment
+from envkit._uv.messages import NO_SOLUTION
 
 
 class Offers(Protocol):
@@ -39,7 +40,7 @@ def run_resolver(
     offers: Offers, tiers: int, requirements: Sequence[str], constraints: Sequence[str]
 ) -> dict[str, Version] | str:
     """Return a version for each project needed, or uv's account of why there is none."""
-    with _serving(offers) as server, tempfile.TemporaryDirectory(prefix="envkit-") as folder:
+    with _serving(offers) as server, temporary_folder() as folder:
         Path(folder, "constraints.txt").write_text("\n".join(constraints), encoding="utf-8")
         *first, last = (f"{server.address}/{tier}/" for tier in range(tiers))
         environ = {name: value for name, value in uv_environment().items() if not name.lower().endswith("_proxy")}
@@ -56,10 +57,10 @@ def run_resolver(
         return {name: Version(version) for name, _, version in pins}
     if server.errors:
         raise server.errors[0]
-    _, found, account = result.stderr.partition("No solution found when resolving dependencies")
-    if not found:
+    account = NO_SOLUTION.search(result.stderr)
+    if not account:
         raise failure("undetermined", "uv", f"uv's solver failed\n{result.stderr.strip()}")
-    return " ".join(account.partition("hint:")[0].split()).lstrip(":╰─▶ ").removeprefix("cause: ")
+    return " ".join(account[1].split())
 
 
 class _Server(socketserver.ThreadingTCPServer):

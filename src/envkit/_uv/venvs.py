@@ -2,15 +2,16 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Sequence
 
 from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
+from envkit._model.temporary import temporary_folder
 from envkit._model.text import redact
 from envkit._uv.command import run_uv, uv_environment
-from envkit._uv.installer import raise_if_disk_full, site_packages, uv_words
+from envkit._uv.installer import site_packages
+from envkit._uv.messages import raise_if_disk_full, uv_words
 
 
 def create_venv(
@@ -32,7 +33,7 @@ def create_venv(
 def _run_virtualenv(path: str, python: str, timeout: float | None, locks: Sequence[int]) -> bool:
     environ = {name: value for name, value in os.environ.items() if not name.startswith("VIRTUALENV_")}
     # Its own cache of unpacked seeds is left out: nothing checks that cache, and it may hold an updated pip.
-    with tempfile.TemporaryDirectory(prefix="envkit-") as scratch:
+    with temporary_folder() as scratch:
         environ["VIRTUALENV_CONFIG_FILE"] = os.path.join(scratch, "none.ini")
         options = ["--no-periodic-update", "--no-download", "--no-setuptools", "--no-wheel", "--app-data", scratch]
         command = [sys.executable, "-m", "virtualenv", *options, "--python", python, path]

@@ -1,11 +1,12 @@
 """The files behind a request, recorded so that a change to any of them is cheap to notice."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from envkit._model.files import decode
 from envkit._model.text import redact
+from envkit._model.trees import source_files
 from envkit._store.inventory import digest_of, file_sha256, same_stamp, stamp
 
 Kind = Literal["text", "file", "package", "link", "project", "editable"]
@@ -14,9 +15,6 @@ ABSENT = "absent"
 
 _LONGEST_TEXT = 100_000_000
 _PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-_BUILD_OUTPUT = ("build", "dist")
-# What marks a folder as an environment, a cache or a store.
-_NOT_SOURCE = ({"pyvenv.cfg"}, {"conda-meta"}, {"CACHEDIR.TAG"}, {"entries", "locks"})
 
 
 class Input(NamedTuple):
@@ -69,20 +67,6 @@ def _digest(kind: Kind, path: str) -> str:
 def _project_files(kind: Kind, root: str) -> Iterable[str]:
     """An editable project's code is live, so only what describes its packaging counts."""
     if kind == "project":
-        return _source_files(root, "")
+        return source_files(root)
     names = sorted(os.listdir(root))
     return [name for name in names if name in _PACKAGING_FILES or name.lower().startswith(("requirements", "version"))]
-
-
-def _source_files(root: str, folder: str) -> Iterator[str]:
-    with os.scandir(os.path.join(root, folder)) as listing:
-        children = {child.name: child for child in listing}
-    if folder and any(marks <= children.keys() for marks in _NOT_SOURCE):
-        return
-    for name, child in sorted(children.items()):
-        if name.startswith(".") or name == "__pycache__" or name.endswith(".egg-info"):
-            continue
-        if child.is_file():
-            yield folder + name
-        elif child.is_dir(follow_symlinks=False) and (folder or name not in _BUILD_OUTPUT):
-            yield from _source_files(root, f"{folder}{name}/")

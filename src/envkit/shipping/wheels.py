@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,13 +16,18 @@ from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.report import Finding, Report
 from envkit._model.target import Target
-from envkit._model.urls import url_filename
-from envkit._uv.installer import Installer, describe, source_file
+from envkit._uv.builds.backend import Builder
+from envkit._uv.installer import Installer, built_package, describe, source_file, wheel_name
 from envkit._uv.venvs import create_venv
 from envkit.compatibility.mismatch import wheel_file
 from envkit.compatibility.tags import fits
 
 logger = logging.getLogger(__name__)
+
+_ELSEWHERE = (
+    "make the bundle on a machine like the target",
+    "or build the wheel there, and offer it with --find-links",
+)
 
 
 def gather_wheels(
@@ -30,7 +36,7 @@ def gather_wheels(
     """Each package with one local wheel. `python` gives the interpreter for builds, if there are any."""
 
     def fetched(package: Package) -> Package:
-        file, name = source_file(package), _wheel_name(package)
+        file, name = source_file(package), wheel_name(package)
         assert file
         assert name
         if file.path:
@@ -38,17 +44,12 @@ def gather_wheels(
         client.download(file.url or "", scratch / name, file.hashes.get("sha256"))
         return _local(package, scratch / name, name)
 
-    sources = [package for package in packages if not _wheel_name(package)]
-    built = _built(sources, target, settings, scratch, python()) if sources else []
+    sources = [_as_it_stands(package, settings) for package in packages if not wheel_name(package)]
     with contextlib.closing(Client(settings)) as client, ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
-        return sorted([*built, *pool.map(fetched, filter(_wheel_name, packages))], key=lambda package: package.name)
-
-
-def _wheel_name(package: Package) -> str | None:
-    if package.archive:
-        name = Path(package.archive.path or url_filename(package.archive.url or "")).name
-        return name if name.endswith(".whl") else None
-    return Path(package.wheels[0].filename).name if package.wheels else None
+        wheels = list(pool.map(fetched, filter(wheel_name, packages)))
+    if sources:
+        wheels += _built(sources, wheels, target, Builder(python(), settings), scratch)
+    return sorted(wheels, key=lambda package: package.name)
 
 
 def _local(package: Package, path: Path, name: str, sha256: str | None = None) -> Package:
@@ -57,29 +58,32 @@ def _local(package: Package, path: Path, name: str, sha256: str | None = None) -
 
 
 def _built(
-    packages: Sequence[Package], target: Target, settings: IndexSettings, scratch: Path, python: Path
+    sources: Sequence[Package], wheels: Sequence[Package], target: Target, builder: Builder, scratch: Path
 ) -> list[Package]:
-    """Installing is uv's one way to build from an archive, a folder and a repository alike; it caches the wheels."""
-    for package in packages:
-        if package.sdist and not settings.allows_source(package.name):
-            message = f"the lock has only source code of {describe(package)}, and --only-binary is set"
-            raise failure("source-build", package.name, message, "lock again with --only-binary")
-        logger.info("Building a wheel of %s", describe(package))
-    venv, cache = str(scratch / "venv"), scratch / "uv-cache"
-    create_venv(venv, str(python), settings, seed_pip=False, timeout=None, locks=())
-    Installer(venv, settings, lambda: None, cache=str(cache)).install([*map(_as_it_stands, packages)])
-    found = (path for path in cache.glob("sdists-*/**/*.whl") if "src" not in path.relative_to(cache).parts)
-    wheels = {parse_wheel_filename(path.name)[0]: path for path in found if path.is_file()}
-    unfit = [package for package in packages if not _fits(wheels[package.name].name, target)]
-    Report(_refusal(package, wheels[package.name].name, target) for package in unfit).raise_for_errors()
-    return [_local(package, wheels[package.name], wheels[package.name].name) for package in packages]
+    if all(builder.builds.recipe(package.name).isolated for package in sources):
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            built = list(pool.map(lambda package: built_package(package, builder), sources))
+    else:
+        venv, settings = str(scratch / "venv"), builder.settings
+        Report(_no_environment(one, target) for one in wheels if not _runs_here(one, target)).raise_for_errors()
+        create_venv(venv, str(builder.python), settings, seed_pip=False, timeout=None, locks=())
+        installer = Installer(venv, settings, lambda: None, hard_links=True, cache=str(scratch / "uv-cache"))
+        built = installer.install([*wheels, *sources])
+    names = {package.name: wheel_name(package) or "" for package in built}
+    Report(
+        _refusal(one, names[one.name], target) for one in sources if not _fits(names[one.name], target)
+    ).raise_for_errors()
+    return built
 
 
-def _as_it_stands(package: Package) -> Package:
+def _as_it_stands(package: Package, settings: IndexSettings) -> Package:
+    if package.sdist and not settings.allows_source(package.name):
+        message = f"the lock has only source code of {describe(package)}, and --only-binary is set"
+        raise failure("source-build", package.name, message, "lock again with --only-binary")
     if package.directory and package.directory.editable:
         logger.warning("%s is editable; the bundle holds a copy of it as it is now", package.name)
         package = dataclasses.replace(package, directory=dataclasses.replace(package.directory, editable=False))
-    return dataclasses.replace(package, requires_python=None)
+    return package
 
 
 def _fits(filename: str, target: Target) -> bool:
@@ -89,10 +93,18 @@ def _fits(filename: str, target: Target) -> bool:
     return fits(wheel_file(filename), target) and (libc_fits or "-linux_" not in filename)
 
 
+def _runs_here(package: Package, target: Target) -> bool:
+    return fits(wheel_file(wheel_name(package) or ""), Target(target.python, abi=target.abi))
+
+
+def _no_environment(package: Package, target: Target) -> Finding:
+    message = f"a package is built against its environment, and {describe(package)} for {target} does not run here"
+    return Finding("source-build", "error", package.name, message, _ELSEWHERE)
+
+
 def _refusal(package: Package, filename: str, target: Target) -> Finding:
     message = (
         f"{describe(package)} has no wheel for {target}, and one built here does not fit it\n"
         f"This machine is {Target().platform}, and its build gives {filename}."
     )
-    fixes = ("make the bundle on a machine like the target", "or build the wheel there, and offer it with --find-links")
-    return Finding("source-build", "error", package.name, message, fixes)
+    return Finding("source-build", "error", package.name, message, _ELSEWHERE)

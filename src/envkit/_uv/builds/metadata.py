@@ -1,19 +1,16 @@
 """Learning the metadata of source code: from its `[project]` table where that suffices, or by building it."""
 
-import json
-import logging
-import tempfile
+import re
+import zipfile
 from pathlib import Path
 
 from envkit._index.metadata import header_block
-from envkit._model.errors import failure
 from envkit._model.files import MEGABYTE, read_text
 from envkit._model.indexes import IndexSettings
-from envkit._model.text import redact
 from envkit._model.toml import parse_toml
-from envkit._uv.command import run_uv, uv_environment
-
-logger = logging.getLogger(__name__)
+from envkit._uv.builds.backend import Builder
+from envkit._uv.builds.sources import Source
+from envkit._uv.builds.wheels import build
 
 
 def declared_metadata(folder: Path) -> str | None:
@@ -39,22 +36,12 @@ def _for_extra(line: str, extra: str) -> str:
 
 
 def built_metadata(
-    url: str, subject: str, python: Path, settings: IndexSettings, *, editable: bool = False
+    url: str, subject: str, python: Path, settings: IndexSettings, *, editable: bool = False, name: str = ""
 ) -> tuple[str, str | None]:
     """Build the source at `url`, and return its metadata and, for a repository, its commit."""
-    logger.info("Building %s to learn its dependencies", redact(subject))
-    with tempfile.TemporaryDirectory(prefix="envkit-") as folder:
-        arguments = ["pip", "install", "--quiet", "--no-deps", "--python", str(python), "--target", folder, "-r", "-"]
-        arguments += ["--no-index"] * settings.no_index
-        arguments += ["--reinstall"] * (url.startswith("file:") and not settings.offline)  # uv misses edited code
-        line = ("-e " if editable else "") + url.replace(" ", "%20")
-        result = run_uv(arguments, uv_environment(settings), stdin=line, cwd=folder)
-        info = next(Path(folder).glob("*.dist-info"), None)
-        if result.returncode or info is None:
-            fetching = any(sign in result.stderr for sign in ("Git operation failed", "Failed to fetch", "--offline"))
-            output = "\n".join(result.stderr.strip().splitlines()[-40:])
-            if fetching:
-                raise failure("undetermined", subject, f"could not fetch what building {subject} needs\n{output}")
-            raise failure("build-failed", subject, f"{subject} failed to build\n{output}")
-        origin = json.loads((info / "direct_url.json").read_bytes())
-        return header_block((info / "METADATA").read_bytes()), origin.get("vcs_info", {}).get("commit_id")
+    built = build(Source.at(url, subject, name, editable=editable), Builder(python, settings), metadata_only=True)
+    if built.path.suffix != ".whl":
+        return header_block(built.path.read_bytes()), built.commit
+    with zipfile.ZipFile(built.path) as wheel:
+        member = next((name for name in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)), None)
+        return header_block(wheel.read(member)) if member else "", built.commit

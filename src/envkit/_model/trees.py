@@ -1,0 +1,50 @@
+"""Which files of a local project count as its source."""
+
+import os
+from collections.abc import Iterator
+from itertools import islice
+
+NATIVE_CODE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f", ".f90", ".cmake")
+CODE = (".py", ".pyi", *NATIVE_CODE)
+
+_BUILD_OUTPUT = ("build", "dist")
+# What marks a folder as an environment, a cache or a store.
+_NOT_SOURCE = ({"pyvenv.cfg"}, {"conda-meta"}, {"CACHEDIR.TAG"}, {"entries", "locks"})
+_MOST_LINKED_FILES = 2000
+_MOST_LINKED_BYTES = 100_000_000
+
+
+def source_files(root: str, folder: str = "", links: tuple[str, ...] = ()) -> Iterator[str]:
+    """The files under `root`, by name, less hidden ones, build output, caches and environments.
+
+    `links` are the real places of the symbolic links that led to `folder`. Stores depend on this order.
+    """
+    with os.scandir(os.path.join(root, folder)) as listing:
+        children = {child.name: child for child in listing}
+    if folder and any(marks <= children.keys() for marks in _NOT_SOURCE):
+        return
+    for name, child in sorted(children.items()):
+        if name.startswith(".") or name == "__pycache__" or name.endswith(".egg-info"):
+            continue
+        if child.is_symlink() and not os.path.exists(child.path):
+            continue
+        if child.is_file():
+            yield folder + name
+        elif child.is_dir() and (folder or name not in _BUILD_OUTPUT) and os.access(child.path, os.R_OK | os.X_OK):
+            walk = _linked_files if child.is_symlink() else source_files
+            yield from walk(root, f"{folder}{name}/", links)
+
+
+def _linked_files(root: str, folder: str, links: tuple[str, ...]) -> Iterator[str]:
+    """Links often lead to data sets, so of a large folder only the code counts, if its first files hold any."""
+    link = os.path.join(root, folder.rstrip("/"))
+    here, target = os.path.realpath(os.path.dirname(link)), os.path.join(os.path.realpath(link), "")
+    if any(os.path.join(place, "").startswith(target) for place in (here, *links)):
+        return  # it leads back to a folder that is being read
+    files = source_files(root, folder, (*links, here))
+    first = list(islice(files, _MOST_LINKED_FILES))
+    sizes = (os.path.getsize(os.path.join(root, name)) for name in first)
+    if len(first) < _MOST_LINKED_FILES and sum(sizes) < _MOST_LINKED_BYTES:
+        yield from first
+    elif any(name.endswith(CODE) for name in first):
+        yield from (name for name in (*first, *files) if name.endswith(CODE))

@@ -1,0 +1,47 @@
+"""Writing `direct_url.json` as uv would have, for a package that it was given as a scratch or cached wheel."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from packaging.pylock import Package
+from packaging.utils import canonicalize_name
+
+from envkit._model.files import write_atomically
+from envkit._model.text import redact
+
+
+def record_origin(sites: Iterable[str], package: Package) -> None:
+    """Note in the installed `package` which folder, repository or archive it came from, without secrets."""
+    data = json.dumps(_origin(package), separators=(",", ":")).encode()
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=")
+    for info in (info for site in sites for info in Path(site).glob("*.dist-info")):
+        if canonicalize_name(info.stem.rpartition("-")[0]) == package.name:
+            start = f"{info.name}/direct_url.json,".encode()
+            rows = [row for row in (info / "RECORD").read_bytes().splitlines() if not row.startswith(start)]
+            rows.append(b"%bsha256=%b,%d" % (start, digest, len(data)))
+            write_atomically(info / "direct_url.json", data)
+            write_atomically(info / "RECORD", b"\n".join([*rows, b""]))
+
+
+def _origin(package: Package) -> dict[str, object]:
+    if folder := package.directory:
+        url = _file_url(Path(folder.path, folder.subdirectory or ""))
+        return {"url": url, "dir_info": {"editable": True} if folder.editable else {}}
+    where = package.vcs or package.archive
+    assert where
+    origin: dict[str, object] = {"url": _file_url(Path(where.path)) if where.path else redact(where.url or "")}
+    if vcs := package.vcs:
+        revision = {"requested_revision": vcs.requested_revision} if vcs.requested_revision else {}
+        origin["vcs_info"] = {"vcs": vcs.type, "commit_id": vcs.commit_id, **revision}
+    else:
+        origin["archive_info"] = {}
+    return origin | ({"subdirectory": where.subdirectory} if where.subdirectory else {})
+
+
+def _file_url(path: Path) -> str:
+    """uv escapes fewer characters than pathlib does."""
+    return quote(unquote(path.as_uri(), errors="surrogateescape"), safe="/:@!$&'()*+,;=[]^|", errors="surrogateescape")
