@@ -8,6 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 from urllib.parse import urljoin, urlsplit
 
+from envkit._model.builds import BuildSettings
 from envkit._model.errors import failure
 from envkit._model.report import Finding
 from envkit._model.text import storable_url
@@ -101,6 +102,7 @@ class IndexSettings:
     pre: bool = False
     require_hashes: bool = False
     offline: bool = False
+    builds: BuildSettings = field(default_factory=BuildSettings, repr=False)
     # Requirements' own URLs, for the credentials in them.
     direct_urls: tuple[str, ...] = field(default=(), repr=False)
     # A `setting-ignored` finding for each setting that was read and is not honoured.

@@ -55,7 +55,7 @@ class Installer:
         """
         builder = Builder(Path(self.path), self.settings, self.time_left, self.locks, use_cache)
         sources = [package for package in packages if not wheel_name(package)]
-        late = [package for package in sources if not builder.builds.recipe(package.name).isolated]
+        late = [package for package in sources if not builder.settings.builds.recipe(package.name).isolated]
         early = [package for package in sources if package not in late]
 
         def install(wheels: Sequence[Package], origins: Sequence[Package]) -> None:
@@ -138,7 +138,7 @@ class Installer:
         folder.mkdir(exist_ok=True)
         destination = folder / url_filename(file.url)
         with contextlib.closing(Client(self.settings)) as client:
-            client.download(file.url, destination, file.hashes.get("sha256"))
+            client.download(file.url, destination, file.hashes)
         return destination
 
     def _explain(self, output: str, packages: Sequence[Package], scratch: Path) -> EnvkitError:

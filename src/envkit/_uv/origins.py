@@ -35,8 +35,8 @@ def _origin(package: Package) -> dict[str, object]:
     assert where
     origin: dict[str, object] = {"url": _file_url(Path(where.path)) if where.path else redact(where.url or "")}
     if vcs := package.vcs:
-        revision = {"requested_revision": vcs.requested_revision} if vcs.requested_revision else {}
-        origin["vcs_info"] = {"vcs": vcs.type, "commit_id": vcs.commit_id, **revision}
+        revision = vcs.requested_revision or vcs.commit_id
+        origin["vcs_info"] = {"vcs": vcs.type, "commit_id": vcs.commit_id, "requested_revision": revision}
     else:
         origin["archive_info"] = {}
     return origin | ({"subdirectory": where.subdirectory} if where.subdirectory else {})

@@ -9,14 +9,14 @@ import subprocess
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from envkit._model.builds import BuildSettings, Recipe
+from envkit._model.builds import Recipe
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.files import MEGABYTE, StrPath, read_text
 from envkit._model.indexes import IndexSettings
@@ -54,7 +54,6 @@ class Builder:
     time_left: Callable[[], float | None] = lambda: None
     locks: Sequence[int] = ()
     use_cache: bool = True  # uv's, of the build dependencies
-    builds: BuildSettings = field(default_factory=BuildSettings)
 
 
 class Backend:

@@ -1,7 +1,6 @@
 """Source code in an archive, a repository or a folder: what it is, and getting it into a folder."""
 
 import contextlib
-import hashlib
 import os
 import re
 import tarfile
@@ -106,12 +105,7 @@ class Download:
         if path and not path.exists():
             raise failure("install-failed", str(path), f"{path} is gone", "put it back, or lock again")
         with contextlib.closing(Client(self._settings)) as client:
-            sha256 = client.download(source.url, self._archive, source.hashes.get("sha256"))
-        for algorithm in source.hashes.keys() & hashlib.algorithms_guaranteed - {"sha256"}:
-            if hashlib.new(algorithm, self._archive.read_bytes()).hexdigest() != source.hashes[algorithm].lower():
-                message = f"the file of {source.subject} does not have the {algorithm} hash that was recorded for it"
-                raise failure("hash-mismatch", source.subject, message, "if it was meant to change, lock again")
-        return sha256
+            return client.download(source.url, self._archive, source.hashes)
 
     def _unpacked(self) -> Path:
         if not self._archive.exists():

@@ -38,10 +38,10 @@ def build(source: Source, builder: Builder, *, metadata_only: bool = False) -> B
 class _Job:
     def __init__(self, source: Source, builder: Builder, cache: WheelCache, scratch: Path, metadata_only: bool) -> None:
         self._source, self._builder, self._cache, self._scratch = source, builder, cache, scratch
-        self._python, self._recipe = Python(builder.python), builder.builds.recipe(source.name)
+        self._python, self._recipe = Python(builder.python), builder.settings.builds.recipe(source.name)
         self._metadata_only = metadata_only and not self._recipe.isolated
-        cutoff = builder.settings.exclude_newer
-        self._shape = (self._python.identity, self._recipe, build_variables(), cutoff and cutoff.timestamp())
+        cutoff = builder.settings.minimum_age or builder.settings.exclude_newer
+        self._shape = (self._python.identity, self._recipe, build_variables(), str(cutoff))
 
     def of_download(self) -> Built:
         download = Download(self._source, self._builder.settings, self._scratch, self._builder.time_left)
