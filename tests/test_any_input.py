@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from envkit import EnvkitError, Fingerprint, Lock, Target, check_lock, compare, explain_log
 from envkit._index.metadata import parse_metadata
-from envkit.environments.bundle_file import BundleFile
-from envkit.formats.loading import load_spec
+from envkit.formats.bundle import BundleFile
+from envkit.formats.reading import load_spec
 from envkit.integrations.batch import check_gpus
 from tests.conda.conftest import ENVIRONMENT
 from tests.support.machine import REPOSITORY
@@ -103,7 +103,7 @@ def test_a_lock_of_envkits_own(data, name):
 def test_an_environment_file(text):
     saved("requirements.txt", "six\n")
     with contextlib.suppress(EnvkitError):
-        assert load_spec(saved("environment.yml", text), conda=True).path
+        assert load_spec(saved("environment.yml", text)).path
 
 
 @settings(max_examples=200)

@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 from envkit import Lock, Target, check_lock, ensure_env, list_envs, prune
+from envkit._model.options import InstallOptions
 from envkit._store.store import Store
-from envkit.environments.keys import entry_key
 from envkit.environments.pins import PinMemory
-from envkit.environments.request import InstallOptions
-from envkit.formats.loading import load_spec
+from envkit.environments.plan import entry_key
+from envkit.formats.reading import load_spec
 from tests.support.machine import REPOSITORY, python, require
 
 SAMPLES = REPOSITORY / "tests" / "samples"

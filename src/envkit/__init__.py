@@ -3,22 +3,48 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from envkit._interpreters import Interpreter, find_interpreter
+    from envkit._model.conda import CondaDependency, CondaPackage
     from envkit._model.errors import EnvkitError, InputError, UndeterminedError
-    from envkit._model.report import Finding, Report
-    from envkit._model.target import Target
+    from envkit._model.options import EnsureOptions, SpecOptions
+    from envkit._model.releases import File
+    from envkit._model.report import Edit, Finding, Fix, Report
+    from envkit._model.spec import Requirement
+    from envkit._model.target import PythonVersion, Target
     from envkit.diagnosis import explain, explain_log
-    from envkit.environments import Env, bundle, compare, ensure_env, fingerprint, list_envs, prune
+    from envkit.diagnosis.matrix import wheel_matrix
+    from envkit.environments import Env, StoredEnv, compare, ensure_env, fingerprint, list_envs, prune
     from envkit.fingerprints import Fingerprint
-    from envkit.locks import Lock, capture, check_lock, resolve
+    from envkit.formats.lock import Lock
+    from envkit.formats.reading import read_spec
+    from envkit.formats.selection import Selection
+    from envkit.formats.spec import Spec
+    from envkit.locks import capture, check_lock, resolve
+    from envkit.shipping.bundles import bundle
+
+__version__ = "0.1.0"
 
 __all__ = [
+    "CondaDependency",
+    "CondaPackage",
+    "Edit",
+    "EnsureOptions",
     "Env",
     "EnvkitError",
+    "File",
     "Finding",
     "Fingerprint",
+    "Fix",
     "InputError",
+    "Interpreter",
     "Lock",
+    "PythonVersion",
     "Report",
+    "Requirement",
+    "Selection",
+    "Spec",
+    "SpecOptions",
+    "StoredEnv",
     "Target",
     "UndeterminedError",
     "bundle",
@@ -28,10 +54,13 @@ __all__ = [
     "ensure_env",
     "explain",
     "explain_log",
+    "find_interpreter",
     "fingerprint",
     "list_envs",
     "prune",
+    "read_spec",
     "resolve",
+    "wheel_matrix",
 ]
 
 if not TYPE_CHECKING:
@@ -40,12 +69,23 @@ if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
+            "_interpreters": ["Interpreter", "find_interpreter"],
+            "_model.conda": ["CondaDependency", "CondaPackage"],
             "_model.errors": ["EnvkitError", "InputError", "UndeterminedError"],
-            "_model.report": ["Finding", "Report"],
-            "_model.target": ["Target"],
+            "_model.options": ["EnsureOptions", "SpecOptions"],
+            "_model.releases": ["File"],
+            "_model.report": ["Edit", "Finding", "Fix", "Report"],
+            "_model.spec": ["Requirement"],
+            "_model.target": ["PythonVersion", "Target"],
             "diagnosis": ["explain", "explain_log"],
-            "environments": ["Env", "bundle", "compare", "ensure_env", "fingerprint", "list_envs", "prune"],
+            "diagnosis.matrix": ["wheel_matrix"],
+            "environments": ["Env", "StoredEnv", "compare", "ensure_env", "fingerprint", "list_envs", "prune"],
             "fingerprints": ["Fingerprint"],
-            "locks": ["Lock", "capture", "check_lock", "resolve"],
+            "formats.lock": ["Lock"],
+            "formats.reading": ["read_spec"],
+            "formats.selection": ["Selection"],
+            "formats.spec": ["Spec"],
+            "locks": ["capture", "check_lock", "resolve"],
+            "shipping.bundles": ["bundle"],
         },
     )

@@ -49,7 +49,7 @@ def test_read_a_long_file(scale):
     pips += "list(map(c.install_req_from_parsed_requirement, f.parse_requirements('r.txt', None)))"
     compare(
         f"read {500 * scale} hashed requirements",
-        lambda: run(sys.executable, "-c", "from envkit.formats.loading import load_spec; load_spec('r.txt')"),
+        lambda: run(sys.executable, "-c", "from envkit.formats.reading import load_spec; load_spec('r.txt')"),
         lambda: run(sys.executable, "-c", pips),
         peer_name="pip's reader",
         goal=None,

@@ -51,7 +51,7 @@ def test_a_bundle_cut_off_anywhere_is_refused(job):
 
 
 def test_a_changed_byte_is_refused_or_changes_nothing(job):
-    from envkit.environments.bundle_file import BundleFile
+    from envkit.formats.bundle import BundleFile
 
     whole, sound = job.read_bytes(), vars(BundleFile(str(job)))
     for position in range(len(whole)):

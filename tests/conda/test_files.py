@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from envkit import Env, EnvkitError, InputError, Lock, Target, ensure_env, explain
-from envkit._conda.machines import virtual_packages
+from envkit import Env, EnvkitError, InputError, Lock, Target, ensure_env
+from envkit._conda.solver import virtual_packages
 from envkit._model.conda import storable_address
 from envkit._store.inventory import Inventory
 from envkit.formats.conda_specs import parse_dependency, version_matches
-from envkit.formats.loading import load_spec
+from envkit.formats.reading import load_spec
 from tests.conda.conftest import entry, write_environment, write_lock
 from tests.support.machine import codes, envkit
 
@@ -23,7 +23,7 @@ ZLIB = entry("zlib", "1.3")
 
 def read(text, encoding="utf-8"):
     Path("environment.yml").write_bytes(text.encode(encoding))
-    return load_spec("environment.yml", conda=True)
+    return load_spec("environment.yml")
 
 
 @pytest.mark.parametrize(
@@ -116,11 +116,6 @@ def test_a_bad_environment_names_the_cause(text, words):
     with pytest.raises(InputError) as error:
         read(text)
     assert words in str(error.value.report)
-
-
-def test_what_takes_only_pip_requirements_says_so():
-    with pytest.raises(InputError, match="not conda's"):
-        explain(write_environment("python", {"pip": ["six"]}))
 
 
 def test_a_lock_of_conda_locks_own_survives_a_move():

@@ -9,7 +9,7 @@ import pytest
 from envkit import Target, prune, resolve
 from envkit._store.store import Store
 from envkit.environments.pins import PinMemory
-from envkit.formats.loading import load_spec
+from envkit.formats.reading import load_spec
 from tests.environments.helpers import ensured, files_holding, output, refusal, site, version, write
 from tests.support.machine import python
 from tests.support.packages import make_project, make_wheel

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from envkit import InputError
-from envkit.formats.loading import load_spec
+from envkit.formats.reading import load_spec
 
 SHA = "sha256:" + "a" * 64
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envkit import InputError
-from envkit.formats.loading import load_spec
+from envkit.formats.reading import load_spec
 from tests.requirements.helpers import SHA, write
 
 WORDS = r"""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from envkit.formats.loading import load_spec, site_spec
+from envkit.formats.reading import load_spec, site_spec
 from tests.requirements.helpers import refusal, write
 
 

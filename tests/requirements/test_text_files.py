@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from envkit.formats.loading import load_spec
+from envkit.formats.reading import load_spec
 from tests.requirements.helpers import SHA, lines, refusal, write
 from tests.support.machine import REPOSITORY
 
@@ -162,7 +162,11 @@ def test_a_file_of_nothing_but_bad_lines_is_cut_short():
 
 @pytest.mark.parametrize(
     ("name", "content", "words"),
-    [("r.txt", "six\n".encode("utf-16-le"), "zero bytes"), ("uv.lock", "", "uv export"), ("setup.py", "", "write `.`")],
+    [
+        ("r.txt", "six\n".encode("utf-16-le"), "zero bytes"),
+        ("Pipfile", "", "pipenv requirements"),
+        ("setup.py", "", "write `.`"),
+    ],
 )
 def test_another_kind_of_file_is_named_as_such(name, content, words):
     assert words in refusal(write(name, content))

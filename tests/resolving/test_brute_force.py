@@ -9,10 +9,10 @@ from packaging.requirements import Requirement
 
 from envkit import Target
 from envkit._model.indexes import IndexSettings
-from envkit._model.spec import Spec
 from envkit._solver import Solution, solve
 from envkit._solver.catalog import Catalog
 from envkit.formats.parsing import parse_requirement
+from envkit.formats.spec import Spec
 
 TARGETS = {
     "linux": Target("3.11", "manylinux_2_28_x86_64"),

@@ -21,8 +21,6 @@ def bundle_command(spec: str, output: str, as_json: bool, **options: Any) -> Non
 
     `envkit ensure FILE.envkit` builds from it. It is for one target: by default that of a lock, or else this machine.
     """
-    import dataclasses
-
     from envkit._model.errors import bad_input
     from envkit.shipping.bundles import bundle
 
@@ -32,8 +30,6 @@ def bundle_command(spec: str, output: str, as_json: bool, **options: Any) -> Non
         if len(targets) > 1:
             raise bad_input("the target", "a bundle is for one machine", "write one bundle for each")
         target = targets[0] if targets else None
-        if target and not flags["pythons"] and not flags["fingerprints"]:
-            target = dataclasses.replace(target, python="", abi=None, markers={})  # the spec's or the lock's
         if flags["pythons"] and not any(flags[name] for name in ("platforms", "cuda_driver", "gpu")):
             target = None  # a lock's own platform
         path = bundle(spec, output, target=target, python=next(iter(flags["pythons"]), None), **options).absolute()

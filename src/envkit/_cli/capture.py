@@ -11,7 +11,7 @@ from envkit._cli.output import show_report, working
 
 @click.command("capture")
 @click.option(
-    "--python", type=ANY_PATH, metavar="X", help="An interpreter or environment (default: the one that runs envkit)."
+    "--python", type=ANY_PATH, metavar="X", help="An interpreter, environment or fingerprint (default: envkit's own)."
 )
 @click.option("-o", "--output", type=click.Path(), metavar="FILE", help="The lock to write (default: print it).")
 @index_options

@@ -24,19 +24,10 @@ def check_command(
     (default: those it records), agree with each SOURCE that is a lock too, and have files for each target (default:
     those it records, or else this machine).
     """
-    from envkit.locks.checks.check import check_lock
+    from envkit.locks.checking import check_lock, default_python
 
     with working(as_json=as_json):
-        python = _recorded_python(lock) if flags["platforms"] and not flags["pythons"] else None
+        python = default_python(lock) if flags["platforms"] and not flags["pythons"] else None
         targets = declared_targets(**flags, default_python=python)
         report = check_lock(lock, *sources, targets=targets, extras=extras, groups=groups)
     finish(report, as_json=as_json)
-
-
-def _recorded_python(path: str) -> str | None:
-    """`--platform` alone asks about the lock's own Python, not about the one that runs envkit."""
-    from envkit.locks.checks.machines import installing
-    from envkit.locks.readers import read_lock
-
-    lock = read_lock(path)
-    return installing(lock, ())[0].python if lock else None

@@ -15,8 +15,6 @@ from envkit._model.options import SpecOptions
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from envkit._model.target import Target
-
 _SPEC_SUFFIXES = (".txt", ".in", ".toml", ".py", ".yml", ".yaml", ".lock")
 
 
@@ -80,14 +78,17 @@ def explain_command(
             targets = declared_targets(pythons, platforms, pip, cuda_driver, gpu, fingerprints)
             rows = [target.python for target in targets] if pythons or fingerprints else []
             columns = [target.platform for target in targets] if platforms or fingerprints else []
-            report = wheel_matrix(spec, rows, columns, pip, **options)
+            report = wheel_matrix(spec, pythons=rows, platforms=columns, pip=pip, **options)
         else:
-            from envkit.diagnosis.explanation import explain_on
+            from envkit._model.target import Target
+            from envkit.diagnosis.explanation import explain
+            from envkit.formats.reading import read_spec
 
-            def targets_for(default: str | None) -> "list[Target]":
-                return declared_targets(pythons, platforms, pip, cuda_driver, gpu, fingerprints, default_python=default)
-
-            report = explain_on(spec, targets_for, **options)
+            # A file may name its Python, which a --platform then goes with.
+            read = read_spec(spec, **options) if alone and not specs[0].endswith(".whl") else None
+            default = read.python_on(Target(platform=next(iter(platforms), ""))) if read else None
+            targets = declared_targets(pythons, platforms, pip, cuda_driver, gpu, fingerprints, default_python=default)
+            report = explain(read or spec, targets=targets, **options)
     finish(report, as_json=as_json)
 
 

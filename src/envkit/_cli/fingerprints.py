@@ -38,7 +38,7 @@ def fingerprint_command(python: str | None, quick: bool, output: str | None, as_
 
     With -o, or on a terminal, print its digest. Otherwise, or with --json, print the fingerprint itself.
     """
-    from envkit.environments.comparison import fingerprint
+    from envkit.environments.comparing import fingerprint
 
     to_file = output not in (None, "-")
     with working(as_json=as_json):

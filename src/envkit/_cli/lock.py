@@ -41,15 +41,21 @@ def lock_command(spec: str, output: str | None, export: str | None, as_json: boo
 
 
 def _lock(spec: str, output: str | None, export: str | None, arguments: dict[str, Any]) -> "Report":
-    from envkit._model.conda import CondaSpec
-    from envkit._model.errors import bad_input
-    from envkit.locks import Lock, resolve
-    from envkit.locks.inputs import read_input
+    from packaging.pylock import is_valid_pylock_path
 
-    loaded, given_lock = read_input(spec)
-    is_conda = isinstance(loaded, CondaSpec)
-    path = Path(output or (spec if given_lock else "conda-lock.yml" if is_conda else "pylock.toml"))
-    _require_name(path, is_conda)
+    from envkit._model.errors import bad_input
+    from envkit.formats.lock import Lock
+    from envkit.formats.reading import read_spec
+    from envkit.locks.resolving import resolve
+
+    loaded = read_spec(spec)
+    is_conda = loaded.is_conda
+    path = Path(output or (spec if loaded.lock else "conda-lock.yml" if is_conda else "pylock.toml"))
+    if is_conda:
+        Lock.require_name(path, conda=True)
+    elif not is_valid_pylock_path(path):
+        problem = "pip and uv know a lock by its name, which must be pylock.toml or pylock.NAME.toml"
+        raise bad_input(path, problem, "for a requirements file, use --export FILE.txt")
     if export and is_conda:
         raise bad_input(export, "--export is for pip, which cannot install conda packages")
     if export and (not export.endswith(".txt") or Path(export).resolve() in [file.resolve() for file in loaded.files]):
@@ -63,10 +69,6 @@ def _lock(spec: str, output: str | None, export: str | None, arguments: dict[str
     targets = [
         dataclasses.replace(t, pip=flags["pip"]) for t in declared_targets(**flags, default_python=loaded.python)
     ]
-    if is_conda:
-        from envkit.locks.conda.lock import for_conda
-
-        targets = [for_conda(t, t.python if flags["pythons"] or flags["fingerprints"] else None) for t in targets]
     lock = resolve(spec, targets=targets, previous=previous, **arguments)
     if export:
         lock.write(export)
@@ -74,24 +76,10 @@ def _lock(spec: str, output: str | None, export: str | None, arguments: dict[str
     return _outcome(lock, previous, path)
 
 
-def _require_name(path: Path, is_conda: bool) -> None:
-    from packaging.pylock import is_valid_pylock_path
-
-    from envkit._model.errors import bad_input
-
-    if is_conda:
-        from envkit.locks.conda.lock import require_conda_name
-
-        require_conda_name(path)
-    elif not is_valid_pylock_path(path):
-        problem = "pip and uv know a lock by its name, which must be pylock.toml or pylock.NAME.toml"
-        raise bad_input(path, problem, "for a requirements file, use --export FILE.txt")
-
-
 def _outcome(lock: "Lock", previous: "Lock | None", path: Path) -> "Report":
     from envkit._model.report import Report
     from envkit._model.text import counted
-    from envkit.locks.locking import changes
+    from envkit.locks.resolving import changes
 
     changed = changes(previous.pins if previous else {}, lock.pins)
     lines = [_change_line(**change) for change in changed] if previous else []

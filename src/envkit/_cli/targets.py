@@ -58,8 +58,8 @@ def declared_targets(
     overrides = {name: value for name, value in {"pip": pip, "cuda_driver": cuda_driver, "gpu": gpu}.items() if value}
     targets: list[Target] = []
     if pythons or platforms or (overrides and not fingerprints):
-        for python in pythons or [default_python or ""]:
-            targets += [_target(python, platform) for platform in platforms or [""]]
+        for python in pythons or [""]:
+            targets += [_target(python, platform, default_python) for platform in platforms or [""]]
     if fingerprints:
         from envkit.fingerprints import Fingerprint
 
@@ -67,12 +67,15 @@ def declared_targets(
     return list(dict.fromkeys(dataclasses.replace(target, **overrides) for target in targets))  # type: ignore[arg-type]
 
 
-def _target(python: str, platform: str) -> "Target":
+def _target(python: str, platform: str, default: str | None) -> "Target":
+    """With no `python` the target takes `default`, or else the running one, and knows that none was asked for."""
     from envkit._model.target import PythonVersion, Target
 
     if platform and (not python or PythonVersion.parse(python)):
-        return Target(python or f"3.{Target().python_version.minor}", platform)
+        return Target(python, platform, default_python=default or f"3.{Target().python_version.minor}")
     from envkit._interpreters import local_target
 
-    local = local_target(python or None)
-    return Target(local.python, platform, local.pip) if platform else local
+    local = local_target(python or default)
+    if platform:
+        return Target(local.python, platform, local.pip)
+    return dataclasses.replace(local, default_python="" if python else local.python)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from packaging.specifiers import SpecifierSet
 
 from envkit._conda.child import call, require_extra
-from envkit._conda.machines import virtual_packages
+from envkit._conda.solver import virtual_packages
 from envkit._model.conda import DEFAULT_CHANNEL, CondaPackage, dependency_table, storable_address, subdir_of
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.indexes import IndexSettings

@@ -13,16 +13,27 @@ from packaging.specifiers import SpecifierSet
 from envkit._interpreters.interpreter import Interpreter, inspect
 from envkit._interpreters.places import candidates, python_in, suggested_version
 from envkit._model.errors import EnvkitError, bad_input, failure
-from envkit._model.files import StrPath, decode
+from envkit._model.files import StrPath
 from envkit._model.target import PythonVersion, Target
+from envkit.formats.detection import Format, sniff
 
 _FORMS = "give a version (3.11, 3.8.5, 3.13t, pypy3.10), an interpreter or an environment's folder"
 
 
-def find_interpreter(request: StrPath | None, *, requires_python: SpecifierSet | None = None) -> Interpreter:
-    """Return the interpreter that a version, a path or a folder names, or raise `python-not-found`.
+def find_interpreter(request: StrPath | None = None, *, requires_python: SpecifierSet | None = None) -> Interpreter:
+    """Find a Python, on PATH or under pyenv, conda or uv. It is never another than the one asked for.
 
-    None is the running Python or, if that breaks `requires_python`, the newest one found that meets it.
+    Args:
+        request: A version such as `3.11`, an interpreter, an environment's folder, or a fingerprint, for its version.
+            None is the running Python or, if that breaks `requires_python`, the newest one found that meets it.
+        requires_python: The versions that will do.
+
+    Raises:
+        EnvkitError: `python-not-found`, with a list of the Pythons that there are.
+
+    Example:
+        >>> find_interpreter("3.11").executable
+        PosixPath('/usr/bin/python3.11')
     """
     version = named_version(request)
     if version is not None:
@@ -68,12 +79,7 @@ def named_version(request: StrPath | None) -> PythonVersion | None:
 
 
 def _is_fingerprint(path: str) -> bool:
-    if path.lower().endswith(".json"):
-        return True
-    if PythonVersion.parse(path) or not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return False
-    with open(path, "rb") as file:
-        return decode(file.read(64)).lstrip().startswith("{")
+    return not PythonVersion.parse(path) and sniff(path) is Format.FINGERPRINT
 
 
 def _executable(request: StrPath | None) -> Path:
@@ -97,7 +103,7 @@ def _executable(request: StrPath | None) -> Path:
 
 def _by_version(wanted: PythonVersion, requires_python: SpecifierSet | None) -> Interpreter:
     def matches(one: Interpreter) -> bool:
-        return wanted in (one.version, one.version._replace(patch=None)) and _allows(requires_python, one)
+        return wanted.admits(one.version) and _allows(requires_python, one)
 
     paths, found = candidates(), []
     likely = [path for path in paths if _could_be(path, wanted)]

@@ -15,7 +15,15 @@ _TIMEOUT = 60
 
 @dataclass(frozen=True)
 class Interpreter:
-    """`executable` is as asked for, so a venv's python stays that. A swap of the base changes `identity_files`."""
+    """A Python on this machine, as `find_interpreter` returns it.
+
+    Attributes:
+        executable: The program, as asked for, so a venv's python stays that.
+        base_executable: The installation's own program, behind any venv.
+        prefix: The environment's folder.
+        target: This machine as the interpreter sees it.
+        identity_files: The files that change when the installation is swapped for another.
+    """
 
     executable: Path
     base_executable: Path

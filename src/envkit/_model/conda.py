@@ -1,15 +1,16 @@
 """conda's side of a spec or a lock, as data."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from packaging.markers import Marker
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from envkit._model.errors import failure
-from envkit._model.spec import Spec
-from envkit._model.target import Target
+from envkit._model.errors import bad_input, failure
+from envkit._model.target import PythonVersion, Target
 from envkit._model.text import storable_url
 from envkit._model.urls import url_filename
 
@@ -22,11 +23,40 @@ PLATFORMS = {
     "osx-arm64": "macosx_11_0_arm64",
     "win-64": "win_amd64",
 }
-CONDA_SUFFIXES = (".yml", ".yaml")
 DEFAULT_CHANNEL = "conda-forge"
 ARCHIVE_NAME = re.compile(r"(\w[\w.+-]*)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2)", re.ASCII)
 
 _LOGIN_BY_VARIABLES = re.compile(r"(?<=://)\$\{\w+\}(:\$\{\w+\})?@")
+
+# What conda calls a project, to what pip does. Model-compiled.
+CONDA_NAMES = {
+    "brotli-python": "brotli",
+    "dask-core": "dask",
+    "matplotlib-base": "matplotlib",
+    "msgpack-python": "msgpack",
+    "numpy-base": "numpy",
+    "opencv": "opencv-python",
+    "py-opencv": "opencv-python",
+    "py-xgboost": "xgboost",
+    "pyqt": "pyqt5",
+    "pytables": "tables",
+    "python-graphviz": "graphviz",
+    "python-tzdata": "tzdata",
+    "pytorch": "torch",
+    "pytorch-cpu": "torch",
+    "pytorch-gpu": "torch",
+    "ruamel-yaml-conda": "ruamel-yaml",
+    "seaborn-base": "seaborn",
+    "tensorflow-base": "tensorflow",
+}
+_RENAMED = {
+    **CONDA_NAMES,
+    **{f"python-{name}": name for name in ("blosc", "build", "duckdb", "fastjsonschema", "flatbuffers", "kaleido")},
+    **{f"python-{name}": name for name in ("kubernetes", "lmdb", "symengine", "wget", "xxhash")},
+    "docker-py": "docker",
+    "ray-core": "ray",
+    "redis-py": "redis",
+}
 
 
 class CondaPackage(NamedTuple):
@@ -38,6 +68,8 @@ class CondaPackage(NamedTuple):
     sha256: str
     md5: str
     depends: Mapping[str, str]
+    platform: str = ""
+    category: str = "main"
 
     def __str__(self) -> str:
         return f"{self.name}={self.version}={self.build}"
@@ -49,6 +81,20 @@ class CondaPackage(NamedTuple):
     @property
     def build(self) -> str:
         return self.filename.rpartition("-")[2].removesuffix(".conda").removesuffix(".tar.bz2")
+
+    @property
+    def pypi_name(self) -> str | None:
+        """None for what is no Python package: conda's `zstd` and `tzdata` are not PyPI's."""
+        name = canonicalize_name(self.name)
+        is_python = self.depends.keys() & {"python", "python_abi"} and name != "python-abi"
+        return _RENAMED.get(name, name) if is_python else None
+
+    @property
+    def pypi_version(self) -> Version | None:
+        try:
+            return Version(self.version)
+        except ValueError:
+            return None
 
 
 class CondaDependency(NamedTuple):
@@ -71,28 +117,44 @@ class CondaDependency(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CondaSpec(Spec):
-    """An environment.yml, whose `requirements` are its pip section; or, with `lock_text`, a conda-lock.yml."""
+class CondaSection:
+    """conda's part of a lock.
 
-    dependencies: tuple[CondaDependency, ...] = ()
-    channels: tuple[str, ...] = field(default=(), repr=False)
-    platforms: tuple[str, ...] = ()
-    env_vars: Mapping[str, str] = field(default_factory=dict, repr=False)
-    lock_text: str | None = field(default=None, repr=False)
+    `content_hashes` has a key for each platform. `pip_rows` are the pip entries of a conda-lock.yml as they were
+    written, kept only to write the file again.
+    """
 
-    def dependencies_on(self, target: Target) -> list[CondaDependency]:
-        values = target.marker_environment()
-        return [one for one in self.dependencies if one.marker is None or one.marker.evaluate(values)]
+    packages: Sequence[CondaPackage]
+    channels: Sequence[str]
+    content_hashes: Mapping[str, str]
+    pip_rows: Sequence[Mapping[str, Any]] = ()
+
+    def on(self, subdir: str | None, categories: Collection[str] = ()) -> dict[str, CondaPackage]:
+        """The packages for one platform, by name: those of the main category, and of `categories`."""
+        chosen = {"main", *map(canonicalize_name, categories)}
+        return {p.name: p for p in self.packages if p.platform == subdir and canonicalize_name(p.category) in chosen}
 
 
-def conda_format(text: str, name: str) -> Literal["environment", "lock"] | None:
-    """Which of conda's files this is. A copy may have any name, so the content counts first."""
-    keys = set(re.findall(r"^(dependencies|package|metadata) *:", text, re.MULTILINE))
-    if "dependencies" in keys:
-        return "environment" if not name.lower().endswith((".py", ".toml")) else None
-    if name.lower().endswith(CONDA_SUFFIXES):
-        return "lock" if keys else "environment"
-    return "lock" if keys == {"package", "metadata"} else None
+def with_conda_python(machine: Target, python: CondaPackage) -> Target:
+    """`machine` as conda's `python` package sees it."""
+    name = f"{'pypy' * ('pypy' in python.build)}{python.version}{'t' * bool(re.search(r'cp3[0-9]+t$', python.build))}"
+    if PythonVersion.parse(name) is None:
+        raise bad_input(python, "envkit builds environments for Python 3.7 and later")
+    return machine.with_python(name)
+
+
+def python_build(python: PythonVersion) -> str:
+    """The pattern of the builds of conda's `python` that are of this kind."""
+    return "*_pypy" if python.implementation == "pypy" else f"*_cp3{python.minor}t" if python.free_threaded else "*"
+
+
+def by_pypi_name(packages: Iterable[CondaPackage]) -> dict[str, CondaPackage]:
+    return {name: package for package in packages if (name := package.pypi_name)}
+
+
+def platform_marker(subdir: str) -> str:
+    values = Target("3.12", PLATFORMS[subdir]).marker_environment()
+    return " and ".join(f"{key} == {values[key]!r}" for key in ("sys_platform", "platform_machine"))
 
 
 def find_subdir(target: Target) -> str | None:

@@ -1,29 +1,8 @@
-"""What an action raises. Every error carries a report."""
+"""Making the error for one finding."""
 
-from typing import TYPE_CHECKING
+from envkit._model.exceptions import EnvkitError, InputError, UndeterminedError, error_for
 
-if TYPE_CHECKING:
-    from envkit._model.report import Report
-
-
-class EnvkitError(Exception):
-    """An action failed; `report` says why."""
-
-    def __init__(self, report: "Report") -> None:
-        super().__init__(report)
-        self.report = report
-
-
-class InputError(EnvkitError):
-    """An argument or a file could not be read."""
-
-
-class UndeterminedError(EnvkitError):
-    """envkit could not find out: an index, an interpreter or a worker did not answer."""
-
-
-def error_for(report: "Report") -> EnvkitError:
-    return {2: InputError, 3: UndeterminedError}.get(report.exit_status, EnvkitError)(report)
+__all__ = ["EnvkitError", "InputError", "UndeterminedError", "bad_input", "error_for", "failure"]
 
 
 def failure(code: str, subject: str, message: str, *fixes: str) -> EnvkitError:

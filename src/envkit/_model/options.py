@@ -1,16 +1,17 @@
-"""The keyword arguments shared by every call that reads a spec or uses an index."""
+"""The options that several calls share."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, NamedTuple, TypedDict
 
+from envkit._model import lazy
 from envkit._model.files import StrPath
-
-if TYPE_CHECKING:
-    from datetime import date
 
 
 class SpecOptions(TypedDict, total=False):
-    """Named as the command's flags are. Where a sequence is asked for, a lone string is one item."""
+    """The keyword arguments of every call that reads a spec or uses an index.
+
+    They are named as the command's flags are. Where a sequence is asked for, a lone string is one item.
+    """
 
     extras: Sequence[str]
     groups: Sequence[str]
@@ -19,12 +20,55 @@ class SpecOptions(TypedDict, total=False):
     find_links: StrPath | Sequence[StrPath]
     no_index: bool
     cert: StrPath | None
-    exclude_newer: "str | date | None"
+    exclude_newer: "str | lazy.date | None"
     only_binary: bool
     offline: bool
 
 
-def reject_unknown(options: SpecOptions) -> None:
+class StoreOptions(SpecOptions, total=False):
+    """`EnsureOptions`, less those that an integration may set itself."""
+
+    smoke: str | Sequence[str | Sequence[StrPath]]
+    verify: Literal["none", "stat", "hash"]
+    refresh: bool
+    fetch_python: bool
+    store: StrPath | None
+    shared_stores: StrPath | Sequence[StrPath] | None
+    compile_bytecode: bool
+    hard_links: bool
+    seed_pip: bool
+    timeout: float | None
+
+
+class TaskOptions(StoreOptions, total=False):
+    """`EnsureOptions`, less `python`."""
+
+    prebuilt: StrPath | Sequence[StrPath]
+    build: bool
+
+
+class EnsureOptions(TaskOptions, total=False):
+    """The keyword arguments of `ensure_env`, for the calls that pass them on."""
+
+    python: StrPath | None
+
+
+class InstallOptions(NamedTuple):
+    """What changes the installed files, and so is part of an environment's key."""
+
+    compile_bytecode: bool = False
+    hard_links: bool = False
+    seed_pip: bool = False
+
+
+class Supervision(NamedTuple):
+    """What binds the programs that a build starts: the seconds left, if limited, and file locks for them to hold."""
+
+    time_left: Callable[[], float | None] = lambda: None
+    locks: Sequence[int] = ()
+
+
+def reject_unknown(options: Mapping[str, object]) -> None:
     """Raise what Python raises for a misspelt keyword argument."""
     for name in sorted(options.keys() - SpecOptions.__annotations__.keys()):
         raise TypeError(f"unexpected keyword argument {name!r}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from envkit._model.codes import BAD_INPUT, UNDETERMINED
+from envkit._model.exceptions import error_for
 from envkit._model.text import printable, redact
 
 if TYPE_CHECKING:
@@ -138,8 +139,6 @@ class Report:
     def raise_for_errors(self) -> None:
         """Raise an `EnvkitError` that carries this report, unless it is ok."""
         if not self.ok:
-            from envkit._model.errors import error_for
-
             raise error_for(self)
 
     def __str__(self) -> str:

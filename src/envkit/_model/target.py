@@ -45,6 +45,10 @@ class PythonVersion(NamedTuple):
         patch = "" if self.patch is None else f".{self.patch}"
         return f"{prefix}3.{self.minor}{patch}{'t' if self.free_threaded else ''}"
 
+    def admits(self, found: "PythonVersion") -> bool:
+        """Whether `found` is what was asked for by this name: `3.8` admits any patch, and `3.8.5` only its own."""
+        return self in (found, found._replace(patch=None))
+
     @property
     def full(self) -> str:
         """The version that markers and `Requires-Python` are held against."""
@@ -83,11 +87,25 @@ class Platform(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """A machine to resolve or explain for. A `python` or `platform` left out is this process's own.
+    """A machine to resolve or explain for, as data.
 
-    `pip` is the installer's version (none: a current one), `gpu` a compute capability such as `sm_86`, and `abi` a
-    wheel ABI tag where it is not the usual one. `markers` holds values measured on the real machine, which take the
-    place of those that follow from `python` and `platform`.
+    Args:
+        python: A version such as `3.11`, `3.8.5`, `3.13t` or `pypy3.10`. Left out, it is `default_python`.
+        platform: A wheel platform tag such as `manylinux_2_28_x86_64`. Left out, it is this machine's.
+        pip: The version of the pip that will install. Left out, it is a current one.
+        cuda_driver: The version of the NVIDIA driver.
+        gpu: The GPU's compute capability, such as `sm_86`.
+        abi: The wheel ABI tag, where it is not the usual one.
+        markers: Marker values measured on the real machine, in place of those that follow from the rest.
+        default_python: What stands in where `python` is left out: by default, this process's own. A conda spec
+            brings its own Python to such a target, and `asked_python` tells the two cases apart.
+
+    Raises:
+        InputError: A value is malformed.
+
+    Example:
+        >>> str(Target("3.11", "manylinux2014_x86_64"))
+        'Python 3.11 on manylinux_2_17_x86_64'
     """
 
     python: str = ""
@@ -97,9 +115,12 @@ class Target:
     gpu: str | None = None
     abi: str | None = None
     markers: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
+    default_python: str = field(default="", compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "python", str(_checked_python(self.python or _own_python())))
+        if not self.python:
+            object.__setattr__(self, "default_python", str(_checked_python(self.default_python or _own_python())))
+        object.__setattr__(self, "python", str(_checked_python(self.python or self.default_python)))
         object.__setattr__(self, "platform", str(_checked_platform(self.platform or _own_platform())))
         if self.gpu is not None:
             object.__setattr__(self, "gpu", _checked_gpu(self.gpu))
@@ -113,6 +134,15 @@ class Target:
     def __str__(self) -> str:
         name = self.python.replace("pypy", "PyPy ") if "pypy" in self.python else f"Python {self.python}"
         return f"{name} on {self.platform}"
+
+    @property
+    def asked_python(self) -> str | None:
+        """`python`, unless it was left out."""
+        return None if self.python == self.default_python else self.python
+
+    def with_python(self, python: str | None) -> "Target":
+        """The same machine with another Python, or with none asked for. What was measured of this one is dropped."""
+        return Target(python or "", self.platform, cuda_driver=self.cuda_driver, gpu=self.gpu)
 
     @property
     def python_version(self) -> PythonVersion:
@@ -144,7 +174,8 @@ class Target:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that are set; `Target(**fields)` gives the target back."""
-        return {name: dict(value) if name == "markers" else value for name, value in vars(self).items() if value}
+        fields = {**vars(self), "markers": dict(self.markers), "default_python": ""}
+        return {name: value for name, value in fields.items() if value}
 
 
 @cache

@@ -280,8 +280,10 @@ _SOURCE = "conda"
 class ProvidedCatalog(Catalog):
     """A provided package has one release, which fits everywhere and needs nothing but what its extras add."""
 
-    def __init__(self, settings: IndexSettings, provided: Mapping[str, Version], build_python: Path | None) -> None:
-        super().__init__(settings, build_python=build_python)
+    def __init__(
+        self, settings: IndexSettings, provided: Mapping[str, Version], build_python: Path | None, max_age: float = 0
+    ) -> None:
+        super().__init__(settings, max_age=max_age, build_python=build_python)
         self.provided = provided
 
     def releases(self, name: str) -> list[Release]:

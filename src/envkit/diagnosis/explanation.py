@@ -3,25 +3,25 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from packaging.version import Version
 
-from envkit._index.fetch import fetch_include
+from envkit._interpreters import local_target
+from envkit._model.conda import with_conda_python
 from envkit._model.errors import EnvkitError, InputError
-from envkit._model.files import StrPath
 from envkit._model.indexes import IndexSettings
+from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions
 from envkit._model.releases import File
-from envkit._model.report import Finding, Report
-from envkit._model.spec import Requirement, Spec
+from envkit._model.report import Finding, Report, Severity
+from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import counted, join_words
 from envkit._model.urls import local_path
-from envkit._solver.catalog import Catalog
-from envkit.compatibility.mismatch import wheel_file, why_unfit
+from envkit._solver.catalog import Catalog, ProvidedCatalog
+from envkit.compatibility.mismatch import Mismatch, wheel_file, why_unfit
 from envkit.diagnosis.blockers import find_blockers
 from envkit.diagnosis.cautions import refused_by_pip
 from envkit.diagnosis.gpu import judge_gpu
@@ -29,43 +29,38 @@ from envkit.diagnosis.held_back import held_back
 from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.outcome import LISTING_SECONDS, findings_for, merged
 from envkit.diagnosis.unfit import change_words, wheel_fixes
-from envkit.formats.loading import load_spec, site_spec
-
-if TYPE_CHECKING:
-    from packaging.pylock import Pylock
-    from typing_extensions import Unpack
+from envkit.formats.lock import Lock, fix_for
+from envkit.formats.reading import SpecLike, read_spec
+from envkit.formats.spec import Spec
 
 logger = logging.getLogger(__name__)
 
 
-@runtime_checkable
-class Locked(Protocol):
-    """A `Lock`, which lives on a higher floor."""
-
-    @property
-    def pylock(self) -> "Pylock": ...
-
-
 def explain(
-    spec: StrPath | Sequence[str] | Locked, *, target: Target | None = None, **options: "Unpack[SpecOptions]"
+    spec: SpecLike, *, target: Target | None = None, targets: Sequence[Target] = (), **options: Unpack[SpecOptions]
 ) -> Report:
-    """Say whether a spec, a lock or a wheel installs on `target` (by default this machine), and if not, why not."""
-    return explain_on(spec, lambda _: [target] if target else [], **options)
+    """Say whether a spec, a lock or a wheel installs on a machine, and if not, why not. No package's code is run.
 
+    Args:
+        spec: What `read_spec` takes, or a wheel's name, path or URL.
+        target: The machine. By default it is this one, with the Python that `ensure_env` would choose.
+        targets: Several machines, each judged by itself. A finding says which of them it holds for.
+        **options: The extras, groups and indexes.
 
-def explain_on(
-    spec: StrPath | Sequence[str] | Locked,
-    targets_for: Callable[[str | None], Sequence[Target]],
-    **options: "Unpack[SpecOptions]",
-) -> Report:
-    """`explain` for each of the targets that `targets_for` gives, once told the Python that the spec asks for."""
+    Raises:
+        InputError: The spec is unreadable. Every other outcome is in the report.
+
+    Example:
+        >>> report = explain(["open3d==0.15.2"], target=Target("3.8", "manylinux_2_17_x86_64"))
+        >>> [finding.code for finding in report.findings]
+        ['glibc-too-old']
+    """
     wheels, rest = split_wheels(spec)
     loaded = read(rest, **options)
-    targets = targets_for(loaded.python)
+    targets = [*dict.fromkeys([*filter(None, [target]), *([targets] if isinstance(targets, Target) else targets)])]
     if not targets:
-        from envkit._interpreters import local_target
-
-        targets = [local_target(loaded.python)]
+        here = local_target(loaded.python_on(Target()))
+        targets = [here.with_python(None) if loaded.is_conda else here]
     found = {target: [f for wheel in wheels for f in _wheel_findings(wheel, target)] for target in targets}
     for target in targets:
         try:
@@ -75,21 +70,23 @@ def explain_on(
         except EnvkitError as error:
             return Report([*merged(found), *error.report.findings])
     findings = merged(found)
+    targets = [loaded.lock.as_installed(target) for target in targets] if loaded.lock else targets
     details = {"targets": [target.to_dict() for target in targets]}
     by_name = "\nA wheel given alone is judged by its name; its dependencies were not checked." if wheels else ""
-    return Report(findings, _summary(findings, targets) + (by_name if Report(findings).ok else ""), details)
+    return Report(
+        findings, _summary(findings, targets, loaded.is_conda) + (by_name if Report(findings).ok else ""), details
+    )
 
 
-def read(spec: StrPath | Sequence[str] | Locked, **options: "Unpack[SpecOptions]") -> Spec:
-    if isinstance(spec, Locked):
-        return dataclasses.replace(site_spec(fetch=fetch_include, **options), pylock=spec.pylock)
-    loaded = load_spec(spec, fetch=fetch_include, **options)
+def read(spec: SpecLike, **options: Unpack[SpecOptions]) -> Spec:
+    """A lone requirement needs no line number in messages."""
+    loaded = read_spec(spec, **options)
     if loaded.path is None and [line.origin for line in loaded.requirements] == ["line 1"]:
         return dataclasses.replace(loaded, requirements=(dataclasses.replace(loaded.requirements[0], origin=""),))
     return loaded
 
 
-def split_wheels(spec: StrPath | Sequence[str] | Locked) -> tuple[list[str], StrPath | Sequence[str] | Locked]:
+def split_wheels(spec: SpecLike) -> tuple[list[str], SpecLike]:
     """Take out the wheels that are given by name, path or URL alone: their names say whether they fit."""
 
     def is_wheel(text: str) -> bool:
@@ -98,7 +95,7 @@ def split_wheels(spec: StrPath | Sequence[str] | Locked) -> tuple[list[str], Str
 
     if isinstance(spec, str | os.PathLike):
         return ([os.fspath(spec)], []) if is_wheel(os.fspath(spec)) or os.fspath(spec).endswith(".whl") else ([], spec)
-    if isinstance(spec, Locked) or not isinstance(spec, Sequence):
+    if not isinstance(spec, Sequence):
         return [], spec
     wheels = [line for line in spec if isinstance(line, str) and is_wheel(line)]
     return [wheel.strip() for wheel in wheels], ["" if line in wheels else line for line in spec]
@@ -128,15 +125,59 @@ def _declared_python(path: str) -> str | None:
 
 
 def diagnose(spec: Spec, target: Target) -> list[Finding]:
-    if spec.pylock is not None:
-        from envkit.diagnosis.locked import lock_findings
+    if spec.lock:
+        return [*_lock_findings(spec.lock, spec, target)]
+    return _conda_findings(spec, target) if spec.is_conda else _pip_findings(spec, target, {})
 
-        return lock_findings(spec.pylock, spec, target)
+
+def _lock_findings(lock: Lock, spec: Spec, target: Target) -> Iterator[Finding]:
+    """A lock's files against the target, with no index."""
+    selection = lock.select(target, extras=spec.extras, groups=spec.groups, strict=False)
+    versions = {str(package.name): package.version for package in selection if package.version}
+
+    def unfit(name: str, mismatch: Mismatch, severity: Severity) -> Finding:
+        entries = lock.by_name[name]
+        pinned = next((one for one in entries if mismatch.filename in (f.filename for f in one.files)), entries[0])
+        change = [f"{change_words(mismatch, target)} (a locked file fits then)"] if mismatch.target else []
+        fixes = (f"{fix_for('lock-uncovered', target)} (not tried)", *change)
+        return Finding(mismatch.code, severity, name, f"{pinned} ({lock.name}) {mismatch.reason}", fixes)
+
+    for gap in selection.gaps:
+        if gap.mismatch:
+            yield unfit(gap.subject, gap.mismatch, "error")
+        else:
+            yield Finding(gap.code, "error", gap.subject, gap.message, (f"{fix_for(gap.code, target)} (not tried)",))
+    for name, mismatch in selection.source_builds.items():
+        if mismatch:
+            yield unfit(name, mismatch, "warning")
+        yield Finding(
+            "source-build", "warning", name, f"{name}=={versions.get(name)} ({lock.name}) will be built from source"
+        )
+    yield from judge_gpu(versions, selection.target)
+
+
+def _conda_findings(spec: Spec, target: Target) -> list[Finding]:
+    """conda's solver speaks first, and the pip section is then judged on top of what it chose."""
+    from envkit._conda.resolving import blaming_conda, pip_section, solve_platform
+
+    logger.info("Solving the conda packages for %s", target.platform)
+    try:
+        packages = solve_platform(spec, [target]).packages
+    except InputError:
+        raise
+    except EnvkitError as error:
+        return [*error.report.findings]
+    spec, provided = pip_section(spec, packages.values())
+    findings = _pip_findings(spec, with_conda_python(target, packages["python"]), provided)
+    return [blaming_conda(finding, spec, provided) for finding in findings]
+
+
+def _pip_findings(spec: Spec, target: Target, provided: Mapping[str, Version]) -> list[Finding]:
     if not spec.requirements:
         return _project_python(spec, target)
     logger.info("Resolving for %s", target)
     for max_age in (LISTING_SECONDS, 0):
-        with Catalog(spec.indexes, max_age=max_age) as catalog:
+        with ProvidedCatalog(spec.indexes, provided, None, max_age=max_age) as catalog:
             inquiry = Inquiry(spec, target, catalog)
             blockers = find_blockers(inquiry)
             # What is missing from a cached listing may have been published a minute ago.
@@ -159,8 +200,8 @@ def _project_python(spec: Spec, target: Target) -> list[Finding]:
     return [Finding(mismatch.code, "error", name, f"{name} {mismatch.reason}", (fix,))]
 
 
-def _summary(findings: Sequence[Finding], targets: Sequence[Target]) -> str:
-    machines = join_words(map(_described, targets))
+def _summary(findings: Sequence[Finding], targets: Sequence[Target], conda: bool) -> str:
+    machines = join_words(_described(target, conda) for target in targets)
     errors = sum(finding.severity == "error" for finding in findings)
     if errors:
         return f"{counted(errors, 'error')} for {machines}"
@@ -168,7 +209,8 @@ def _summary(findings: Sequence[Finding], targets: Sequence[Target]) -> str:
     return f"{'Resolves, with warnings, for' if cautious else 'Fits'} {machines}"
 
 
-def _described(target: Target) -> str:
+def _described(target: Target, conda: bool) -> str:
     facts = {"pip": target.pip, "driver": target.cuda_driver, "GPU": target.gpu}
     known = ", ".join(f"{name} {value}" for name, value in facts.items() if value)
-    return f"{target} ({known})" if known else str(target)
+    machine = target.platform if conda and not target.asked_python else str(target)
+    return f"{machine} ({known})" if known else machine

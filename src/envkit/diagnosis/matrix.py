@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from packaging.version import Version
 
 from envkit._model.errors import bad_input
-from envkit._model.files import StrPath
+from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions
 from envkit._model.releases import Release
 from envkit._model.report import Finding, Report
-from envkit._model.spec import Requirement, Spec
+from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver.catalog import Catalog
@@ -21,9 +21,8 @@ from envkit.compatibility.wording import base_name, dotted
 from envkit.diagnosis.explanation import diagnose, read, split_wheels
 from envkit.diagnosis.offers import allowed, finals, has_wheel, installable
 from envkit.diagnosis.outcome import LISTING_SECONDS
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from envkit.formats.reading import SpecLike
+from envkit.formats.spec import Spec
 
 _PYTHONS = [str(p) for p in RELEASED_PYTHONS if p.implementation == "cpython" and not p.free_threaded and p.minor >= 7]
 _PLATFORMS = [
@@ -49,17 +48,41 @@ class Cell(NamedTuple):
 
 
 def wheel_matrix(
-    spec: StrPath | Sequence[str],
-    pythons: Sequence[str],
-    platforms: Sequence[str],
-    pip: str | None,
-    **options: "Unpack[SpecOptions]",
+    spec: SpecLike,
+    *,
+    pythons: Sequence[str] = (),
+    platforms: Sequence[str] = (),
+    pip: str | None = None,
+    **options: Unpack[SpecOptions],
 ) -> Report:
-    """One grid for each requirement, from the listings alone: dependencies are not followed."""
+    """Show where each requirement has a wheel, from the listings alone: dependencies are not followed.
+
+    Args:
+        spec: Requirements or wheels, as for `explain`.
+        pythons: The rows (default: every CPython from 3.7).
+        platforms: The columns, as wheel platform tags (default: the common ones).
+        pip: The version of the pip that will install.
+        **options: The extras, groups and indexes.
+
+    Returns:
+        A report whose summary is the grids, and whose JSON has them under `matrix`.
+
+    Raises:
+        EnvkitError: The spec is unreadable or is a lock, or an index does not answer.
+
+    Example:
+        >>> report = wheel_matrix(["open3d==0.15.2"], pythons=["3.11"], platforms=["win_amd64"])
+        >>> report.to_dict()["matrix"][0]["cells"][0]["offers"]
+        'nothing'
+    """
     wheels, rest = split_wheels(spec)
     loaded = read(rest, **options)
-    if loaded.pylock is not None:
+    if loaded.lock:
         raise bad_input(loaded.path, "--matrix takes requirements, not a lock", "give the file that it was locked from")
+    if loaded.is_conda:
+        raise bad_input(
+            loaded.path, "--matrix takes pip's requirements, and not conda's", "name those of its pip section"
+        )
     rows, columns = list(dict.fromkeys(pythons or _PYTHONS)), list(dict.fromkeys(platforms or _PLATFORMS))
     targets = [Target(python, platform, pip) for python in rows for platform in columns]
     lines = [*(Requirement("", url=wheel) for wheel in wheels), *loaded.requirements]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from envkit.environments.comparison import compare, fingerprint
+    from envkit.environments.comparing import compare, fingerprint
     from envkit.environments.ensure import ensure_env
     from envkit.environments.env import Env
     from envkit.environments.upkeep import StoredEnv, list_envs, prune
@@ -18,7 +18,7 @@ if not TYPE_CHECKING:
         __name__,
         {
             ".shipping.bundles": ["bundle"],
-            "comparison": ["compare", "fingerprint"],
+            "comparing": ["compare", "fingerprint"],
             "ensure": ["ensure_env"],
             "env": ["Env"],
             "upkeep": ["StoredEnv", "list_envs", "prune"],

@@ -3,27 +3,22 @@
 import contextlib
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from envkit._model.errors import bad_input
+import envkit
+from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import StrPath
-from envkit._model.options import SpecOptions, reject_unknown
+from envkit._model.lazy import Unpack
+from envkit._model.options import InstallOptions, SpecOptions, reject_unknown
 from envkit._store.entries import Entry, Verify
 from envkit._store.locking import Deadline
 from envkit._store.store import Store
 from envkit.environments.env import Env
-from envkit.environments.request import InstallOptions, Request, recall
+from envkit.environments.request import Request, recall
 from envkit.environments.smoke import SmokeCommand, parse_smoke, run_smoke
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-    from envkit._model.report import Finding
-    from envkit.locks import Lock
 
 
 def ensure_env(
-    spec: "StrPath | Sequence[str] | Lock",
+    spec: "StrPath | Sequence[str] | envkit.Lock | envkit.Spec",
     *,
     python: StrPath | None = None,
     prebuilt: StrPath | Sequence[StrPath] = (),
@@ -38,14 +33,34 @@ def ensure_env(
     hard_links: bool = False,
     seed_pip: bool = False,
     timeout: float | None = None,
-    **options: "Unpack[SpecOptions]",
+    **options: Unpack[SpecOptions],
 ) -> Env:
-    """Return a sound environment for `spec`: a path, a list of requirement lines, or a `Lock`.
+    """Return a sound environment for `spec`: a prebuilt one that serves, or one from a store, or a new one.
 
-    The first of `prebuilt` that satisfies the spec is used as it is. Otherwise an environment is reused from the
-    store or `shared_stores`, or built unless `build` is false. Unpinned requirements keep their first resolution until
-    `refresh`. Each `smoke` command must have succeeded in the environment. `timeout` is in seconds.
-    With `fetch_python`, a Python that the machine lacks comes from conda-forge.
+    Args:
+        spec: What `read_spec` takes, or the path of a bundle.
+        python: A version, an interpreter, an environment's folder or a fingerprint. By default, the one that the spec
+            asks for, or else the running one.
+        prebuilt: Environments to use as they are. The first that satisfies the spec is taken.
+        smoke: Commands that must have succeeded in the environment.
+        verify: How a reused environment's files are checked: `none`, `stat` or `hash`.
+        refresh: Resolve again. Otherwise unpinned requirements keep their first resolution.
+        fetch_python: Get a Python that the machine lacks from conda-forge.
+        build: If false, refuse where no environment is ready.
+        store: The store's folder (default: `ENVKIT_STORE`, or the user's cache folder).
+        shared_stores: Read-only stores to reuse from (default: `ENVKIT_SHARED_STORES`).
+        compile_bytecode: Compile .pyc files while building.
+        hard_links: Link files from uv's cache.
+        seed_pip: Put pip in the environment.
+        timeout: The seconds that all of this may take.
+        **options: The extras, groups and indexes.
+
+    Raises:
+        EnvkitError: There is no such environment, and the report says why. Nothing half made is left to be reused.
+
+    Example:
+        >>> with ensure_env("requirements.txt", python="3.11") as env:
+        ...     env.run(["python", "train.py"], check=True)
     """
     reject_unknown(options)
     if verify not in ("none", "stat", "hash"):
@@ -68,7 +83,7 @@ def ensure_env(
         bool(fetch_python),
     )
     candidates = [prebuilt] if isinstance(prebuilt, str | os.PathLike) else list(prebuilt)
-    passed_over: Sequence[Finding] = ()
+    passed_over: Sequence[envkit.Finding] = ()
     if candidates:
         from envkit.environments.prebuilt import adopt
 
@@ -81,20 +96,29 @@ def ensure_env(
             # Of many jobs that start at once, one reads and builds, and the others find its record.
             entry = None if refresh else recall(request)
             if entry is None:
-                from envkit.environments.preparation import prepare
-
-                entry = prepare(request, passed_over)
+                entry = _prepared(request, passed_over)
     return _handed_out(entry, request)
 
 
-def _normalised(spec: "StrPath | Sequence[str] | Lock") -> "str | tuple[str, ...] | Lock":
+def _prepared(request: Request, passed_over: "Sequence[envkit.Finding]") -> Entry:
+    from envkit.environments.preparing import prepare
+
+    try:
+        return prepare(request)
+    except EnvkitError as error:
+        if error.report.findings[0].code != "no-environment":
+            raise
+        raise EnvkitError(envkit.Report([*error.report.findings, *passed_over])) from None
+
+
+def _normalised(
+    spec: "StrPath | Sequence[str] | envkit.Lock | envkit.Spec",
+) -> "str | tuple[str, ...] | envkit.Lock | envkit.Spec":
     if isinstance(spec, str | os.PathLike):
         return os.fspath(spec)
     if isinstance(spec, Sequence) and all(isinstance(line, str) for line in spec):
         return tuple(spec)
-    from envkit.locks import Lock
-
-    if not isinstance(spec, Lock):
+    if not isinstance(spec, envkit.Lock | envkit.Spec):
         raise bad_input("spec", "expected a path, a list of requirement lines or a Lock")
     return spec
 

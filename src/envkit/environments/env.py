@@ -1,60 +1,71 @@
 """An environment that is ready to use."""
 
-import contextlib
 import os
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import IO, Any, Literal, TypedDict
 
+import envkit
+from envkit._model import lazy
 from envkit._model.files import StrPath
-
-if TYPE_CHECKING:
-    from pathlib import Path
-    from subprocess import CompletedProcess
-
-    from envkit._store.entries import Entry
-    from envkit.fingerprints import Fingerprint
+from envkit._model.layout import is_conda, python_in
+from envkit._store.entries import Entry
 
 Origin = Literal["built", "reused", "prebuilt"]
 
 _LEAKS = ("PYTHONPATH", "PYTHONHOME", "PYTHONPLATLIBDIR", "PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__")
 
 
-def python_in(folder: StrPath) -> str:
-    """The interpreter of a venv or conda environment."""
-    if sys.platform == "win32":
-        return os.path.join(folder, "" if _is_conda(folder) else "Scripts", "python.exe")
-    return os.path.join(folder, "bin", "python")
+class RunOptions(TypedDict, total=False):
+    """The keyword arguments of `subprocess.run`."""
 
-
-def _is_conda(folder: StrPath) -> bool:
-    return os.path.isdir(os.path.join(folder, "conda-meta"))
-
-
-def _as_path(text: str) -> "Path":
-    from pathlib import Path  # a twentieth of a reuse, and running a command does without it
-
-    return Path(text)
-
-
-def _conda_variables(path: "Path") -> dict[str, str]:
-    """What `conda activate` sets without a shell: the packages' variables, then the environment's own."""
-    import json
-
-    variables: dict[str, str] = {}
-    for file in [*sorted(path.glob("etc/conda/env_vars.d/*.json")), path / "conda-meta" / "state"]:
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            read = json.loads(file.read_bytes())
-            variables |= {name: str(value) for name, value in (read if file.suffix else read["env_vars"]).items()}
-    return {name: value for name, value in variables.items() if value != "***unset***"}  # conda's mark of a removal
+    bufsize: int
+    capture_output: bool
+    check: bool
+    close_fds: bool
+    creationflags: int
+    cwd: StrPath | None
+    encoding: str | None
+    env: Mapping[str, str] | None
+    errors: str | None
+    executable: StrPath | None
+    extra_groups: Iterable[str | int] | None
+    group: str | int | None
+    input: str | bytes | None
+    pass_fds: Collection[int]
+    pipesize: int
+    preexec_fn: Callable[[], object] | None
+    process_group: int | None
+    restore_signals: bool
+    shell: bool
+    start_new_session: bool
+    startupinfo: object
+    stderr: int | IO[Any] | None
+    stdin: int | IO[Any] | None
+    stdout: int | IO[Any] | None
+    text: bool | None
+    timeout: float | None
+    umask: int
+    universal_newlines: bool | None
+    user: str | int | None
 
 
 class Env:
-    """What `ensure_env` returns. `prune` leaves it alone until `close()` or the end of the process."""
+    """What `ensure_env` returns. `prune` leaves it alone until `close()` or the end of the process.
+
+    Attributes:
+        path: The environment's folder.
+        python: Its interpreter.
+        origin: Whether this call `built` it, `reused` it from a store, or took a `prebuilt` one.
+
+    Example:
+        >>> with ensure_env(["numpy"]) as env:
+        ...     env.run(["python", "train.py"], check=True)
+    """
 
     def __init__(
-        self, path: StrPath, origin: Origin, entry: "Entry | None" = None, python: StrPath | None = None
+        self, path: StrPath, origin: Origin, entry: Entry | None = None, python: StrPath | None = None
     ) -> None:
         self._folder, self._python = os.fspath(path), os.fspath(python or python_in(path))
         self.origin = origin
@@ -62,12 +73,12 @@ class Env:
         self._closed = False
 
     @cached_property
-    def path(self) -> "Path":
-        return _as_path(self._folder)
+    def path(self) -> "lazy.Path":
+        return lazy.Path(self._folder)
 
     @cached_property
-    def python(self) -> "Path":
-        return _as_path(self._python)
+    def python(self) -> "lazy.Path":
+        return lazy.Path(self._python)
 
     def __repr__(self) -> str:
         return f"<Env {self.path} ({self.origin})>"
@@ -98,12 +109,14 @@ class Env:
         for name in _LEAKS:
             if name not in inherit and environ.get(name) == os.environ.get(name):
                 environ.pop(name, None)
-        conda = _is_conda(self._folder)
+        conda = is_conda(self._folder)
         folders = [os.path.dirname(self._python)]
         if conda and sys.platform == "win32":
             folders += [str(self.path / "Library" / "bin"), str(self.path / "Scripts")]
         if conda:
-            environ |= _conda_variables(self.path)
+            from envkit._conda.activation import activation_variables
+
+            environ |= activation_variables(self.path)
         environ["PATH"] = os.pathsep.join([*folders, environ.get("PATH") or os.defpath])
         environ.pop("VIRTUAL_ENV", None)
         if conda or os.path.isfile(os.path.join(self._folder, "pyvenv.cfg")):
@@ -115,23 +128,26 @@ class Env:
         return environ
 
     def run(
-        self, command: StrPath | Sequence[StrPath], *, inherit: Collection[str] = (), **options: Any
-    ) -> "CompletedProcess[Any]":
-        """`subprocess.run` with the environment active. The command holds the lease, even if this process dies."""
+        self, command: StrPath | Sequence[StrPath], *, inherit: Collection[str] = (), **options: lazy.Unpack[RunOptions]
+    ) -> "lazy.CompletedProcess[Any]":
+        """`subprocess.run` with the environment active. The command holds the lease, even if this process dies.
+
+        `inherit` is as for `environ`. Raises what `subprocess.run` does, and `ValueError` once this is closed.
+        """
         import subprocess
 
         if self._closed:
             raise ValueError(f"{self!r} is closed")
-        options["env"] = self.environ(options.get("env"), inherit=inherit)
+        options["env"] = environ = self.environ(options.get("env"), inherit=inherit)
         options["pass_fds"] = (*options.get("pass_fds", ()), *self.lease_fds)
         if sys.platform == "win32" and isinstance(command, list | tuple):
             import shutil
 
             # Windows looks for a program on the parent's PATH.
-            command = [shutil.which(command[0], path=options["env"]["PATH"]) or command[0], *command[1:]]
+            command = [shutil.which(command[0], path=environ["PATH"]) or command[0], *command[1:]]
         return subprocess.run(command, **options)
 
-    def fingerprint(self, *, quick: bool = False) -> "Fingerprint":
+    def fingerprint(self, *, quick: bool = False) -> "envkit.Fingerprint":
         """The environment as a command started by `run` sees it."""
         from envkit.fingerprints.probing import take_fingerprint
 

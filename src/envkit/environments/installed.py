@@ -62,18 +62,18 @@ class Installed:
         reasons += filter(None, (self._against(item.name, item) for item in binding))
         return list(dict.fromkeys(reasons))
 
-    def unlike(self, packages: Sequence[Package]) -> list[str]:
+    def unlike(self, packages: Sequence[Package], *, allow_others: bool) -> list[str]:
         """How the environment differs from exactly these pins."""
         reasons = []
         for package in packages:
             exact = SpecifierSet(f"=={package.version}" if package.version else "")
-            wanted = Requirement(package.name, exact, url=locked_address(package), origin="the lock")
+            wanted = Requirement(package.name, exact, url=_locked_address(package), origin="the lock")
             reason = self._against(package.name, wanted)
             if not reason and package.version and self._version(package.name) != package.version:  # 1.0+cpu is not 1.0
                 reason = f"it has {package.name} {self._version(package.name)}, not {wanted.located}"
             reasons += [reason] if reason else []
         self._used = {package.name for package in packages}
-        extra = sorted(self._folders.keys() - self._used - _SEEDS)
+        extra = [] if allow_others else sorted(self._folders.keys() - self._used - _SEEDS)
         return reasons + [f"it has {name} {self._version(name)}, which is not in the lock" for name in extra]
 
     def damage(self, verify: Verify) -> list[str]:
@@ -148,7 +148,7 @@ class Installed:
         return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
 
 
-def locked_address(package: Package) -> str | None:
+def _locked_address(package: Package) -> str | None:
     source = package.vcs or package.archive or package.directory
     if source is None:
         return None

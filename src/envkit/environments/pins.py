@@ -3,21 +3,22 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.version import Version
-
+from envkit._model.conda import storable_address
 from envkit._model.errors import EnvkitError
 from envkit._model.files import write_atomically
-from envkit._model.spec import Requirement, Spec
+from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import redact
 from envkit._store.inventory import digest_of
 from envkit._store.store import Store
 from envkit.environments.inputs import Input
-from envkit.locks.lock import Lock, parse_lock
+from envkit.formats.detection import text_input
+from envkit.formats.lock import Lock
+from envkit.formats.spec import Spec
 
 
 class Pins(NamedTuple):
@@ -32,16 +33,13 @@ class Pins(NamedTuple):
         files = (file for p in self.lock.pylock.packages for file in (*(p.wheels or ()), p.sdist, p.archive, p.vcs))
         return not any("=****" in (file.url or "") for file in files if file)
 
-    @property
-    def versions(self) -> Mapping[str, Version]:
-        return {package.name: package.version for package in self.lock.pylock.packages if package.version}
-
 
 class PinMemory:
     """The pins of one spec on one target. They are filed by meaning: comments, encoding and logins do not count."""
 
-    def __init__(self, store: Store, spec: Spec, target: Target, conda: Sequence[object] = ()) -> None:
-        self._store = store
+    def __init__(self, store: Store, spec: Spec, target: Target) -> None:
+        self._store, conda = store, _conda_meaning(spec, target) if spec.is_conda else ()
+        target = Target("3.12", target.platform) if conda else target  # envkit's own Python has no say in conda's
         meaning, minor = (*_meaning(spec), *conda), str(target.python_version._replace(patch=None))
         self.name = digest_of(meaning, target.python, target.platform, target.abi)
         # Another patch may need other packages, so it resolves for itself, starting from these versions.
@@ -70,7 +68,7 @@ class PinMemory:
 def _read(path: str) -> Pins | None:
     try:
         kept = json.loads(Path(path).read_bytes())
-        lock = parse_lock(kept["lock"], path, Path(kept["base"]))
+        lock = Lock.parse(text_input(kept["lock"], "the lock", Path(kept["base"], "pins")))
         return Pins(lock, [Input(*fields) for fields in kept["local"]])
     except (OSError, ValueError, KeyError, TypeError, EnvkitError):
         return None
@@ -88,6 +86,18 @@ def _meaning(spec: Spec) -> tuple[object, ...]:
         sorted(indexes.only_binary),
         sorted(indexes.no_binary),
         (indexes.no_index, indexes.pre, indexes.require_hashes),
+    )
+
+
+def _conda_meaning(spec: Spec, machine: Target) -> tuple[object, ...]:
+    from envkit._conda.solver import virtual_packages
+
+    return (
+        sorted(map(str, spec.dependencies_on(machine))),
+        [*map(storable_address, spec.channels)],
+        sorted(spec.env_vars.items()),
+        machine.asked_python,
+        virtual_packages([machine]).get("__cuda"),
     )
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 
+from envkit._conda import installed as conda
 from envkit._interpreters import Interpreter, find_interpreter, named_version
 from envkit._model.errors import EnvkitError
 from envkit._model.files import StrPath
@@ -13,9 +14,10 @@ from envkit._store.entries import Notes
 from envkit._store.inventory import digest_of
 from envkit.environments.env import Env
 from envkit.environments.installed import Installed
-from envkit.environments.reading import Reading, read_request
+from envkit.environments.reading import read_request
 from envkit.environments.request import Request
 from envkit.environments.smoke import run_smoke
+from envkit.formats.spec import Spec
 
 logger = logging.getLogger(__name__)
 
@@ -24,15 +26,15 @@ _MOST_REASONS = 10
 
 def adopt(request: Request, candidates: Sequence[StrPath]) -> tuple[Env | None, list[Finding]]:
     """Return the first candidate that serves, if any, and why each one before it did not."""
-    reading = read_request(request)
-    wanted = request.python or reading.spec.python
+    spec = read_request(request).spec
+    wanted = request.python or spec.python
     version = (named_version(wanted) or find_interpreter(wanted).version) if wanted else None
     passed_over: list[Finding] = []
     for candidate in candidates:
         try:
             interpreter = find_interpreter(os.path.abspath(os.path.expanduser(candidate)))
             env = Env(interpreter.prefix, "prebuilt", python=interpreter.executable)
-            reasons = _wrong_python(interpreter, version, reading) or _shortcomings(request, reading, interpreter, env)
+            reasons = _wrong_python(interpreter, version, spec) or _shortcomings(request, spec, interpreter, env)
         except EnvkitError as error:
             if any(finding.code == "timed-out" for finding in error.report.findings):
                 raise
@@ -50,25 +52,27 @@ def _gist(finding: Finding) -> str:
     return finding.message.partition("\n")[0] if finding.code == "python-not-found" else finding.message
 
 
-def _wrong_python(interpreter: Interpreter, wanted: PythonVersion | None, reading: Reading) -> list[str]:
-    found, allowed = interpreter.version, reading.spec.requires_python
-    if wanted and wanted not in (found, found._replace(patch=None)):
+def _wrong_python(interpreter: Interpreter, wanted: PythonVersion | None, spec: Spec) -> list[str]:
+    found, allowed = interpreter.version, spec.requires_python
+    if wanted and not wanted.admits(found):
         return [f"it has Python {found}, not {wanted}"]
     if allowed and found.full not in allowed:
         return [f"it has Python {found}, and the spec requires {allowed}"]
     return []
 
 
-def _shortcomings(request: Request, reading: Reading, interpreter: Interpreter, env: Env) -> list[str]:
-    spec, installed = reading.spec, Installed(env, interpreter.target)
-    if reading.is_conda:
-        from envkit.environments.conda.prebuilt import conda_shortcomings
-
-        reasons = conda_shortcomings(reading, installed, interpreter)
-    elif reading.lock:
-        reasons = installed.unlike(reading.lock.select(interpreter.target, extras=spec.extras, groups=spec.groups))
+def _shortcomings(request: Request, spec: Spec, interpreter: Interpreter, env: Env) -> list[str]:
+    installed, target = Installed(env, interpreter.target), interpreter.target
+    if spec.lock:
+        selection = spec.lock.select(
+            target.with_python(None) if spec.is_conda else target, extras=spec.extras, groups=spec.groups
+        )
+        reasons = conda.unlike(interpreter.prefix, selection.conda) if spec.is_conda else []
+        reasons += installed.unlike(selection, allow_others=spec.is_conda)
     else:
-        reasons = installed.unmet(spec.requirements, [*spec.constraints, *spec.site_constraints])
+        reasons = conda.unmet(interpreter.prefix, spec.dependencies_on(target)) if spec.is_conda else []
+        imposed = () if spec.is_conda else spec.site_constraints  # conda's packages are not pip's to constrain
+        reasons += installed.unmet(spec.requirements, [*spec.constraints, *imposed])
     reasons = reasons or installed.damage(request.verify)
     if not reasons and request.smoke:
         state = digest_of(str(env.python), str(interpreter.version), installed.state())

@@ -5,61 +5,56 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from envkit._interpreters import Interpreter
-from envkit._model.conda import CondaSpec
+from envkit._interpreters import Interpreter, named_version
 from envkit._model.errors import bad_input
 from envkit._model.files import decode
 from envkit._model.indexes import IndexSettings
-from envkit._model.spec import Spec
+from envkit._model.target import PythonVersion, Target
 from envkit._model.urls import local_path
-from envkit.environments.bundle_file import BundleFile, looks_like_bundle
 from envkit.environments.inputs import Input
-from envkit.environments.request import Request, working_folder
-from envkit.locks.inputs import read_input
-from envkit.locks.lock import Lock, conda_part
+from envkit.environments.request import Record, Request, working_folder
+from envkit.formats.bundle import BundleFile
+from envkit.formats.detection import Format, sniff
+from envkit.formats.lock import Lock
+from envkit.formats.reading import read_spec
+from envkit.formats.spec import Spec
 
-if TYPE_CHECKING:
-    from envkit.locks.conda.lock import CondaLock
-
+_DRIVER = "/proc/driver/nvidia/version"
+_MACHINE_VARIABLES = (
+    "CONDA_OVERRIDE_CUDA",
+    "CONDA_OVERRIDE_GLIBC",
+    "CONDA_OVERRIDE_OSX",
+    "CONDA_OVERRIDE_ARCHSPEC",
+    "CONDA_OVERRIDE_LINUX",
+)
 # These decide which interpreter a version or a bare name finds.
 _SEARCH_VARIABLES = ("PATH", "PYENV_ROOT", "PYENV_VERSION", "CONDA_PREFIX", "UV_PYTHON_INSTALL_DIR")
 
 
 class Reading(NamedTuple):
-    """`lock` is set where the spec is one. `texts` are the files read; None if one changed meanwhile.
-
-    `conda` is the lock of the conda packages, if they are locked: a bundle keeps it apart from that of its wheels.
-    """
+    """`texts` are the files read; None if one changed meanwhile. `python` locks the Python that a bundle brings."""
 
     spec: Spec
-    lock: Lock | None
     texts: list[Input] | None
-    conda: "CondaLock | None" = None
     bundle: BundleFile | None = None
-
-    @property
-    def is_conda(self) -> bool:
-        """Whether the environment is conda's, and not a venv whose Python alone may come from there."""
-        if self.bundle:
-            return self.bundle.conda == "environment"
-        return isinstance(self.spec, CondaSpec) or self.conda is not None
+    python: Lock | None = None
 
 
 def read_request(request: Request) -> Reading:
     started = time.time_ns()
-    if isinstance(request.spec, str) and looks_like_bundle(request.spec):
+    if isinstance(request.spec, str) and sniff(request.spec) is Format.BUNDLE:
         return _read_bundle(request, request.spec)
-    spec, lock = read_input(request.spec, **request.options)
+    spec = read_spec(request.spec, **request.options)
     paths = [*map(str, (*spec.files, *spec.site_files))]
     texts = [Input.observe("text", path) for path in paths if os.path.isfile(path) or not os.path.exists(path)]
     if isinstance(request.spec, str):
         texts.append(Input.observe("link", os.path.abspath(request.spec)))
     settled = len(texts) >= len(paths) and not any(_written_between(path, started, time.time_ns()) for path in paths)
-    return Reading(spec, lock, texts if settled else None, conda_part(lock))
+    return Reading(spec, texts if settled else None)
 
 
 def _read_bundle(request: Request, name: str) -> Reading:
@@ -69,16 +64,47 @@ def _read_bundle(request: Request, name: str) -> Reading:
     path = os.path.abspath(name)
     inputs = [Input.observe("file", path, "checked"), Input.observe("link", path)]
     bundle = BundleFile(name)
-    lock, conda = bundle.locks()
-    spec = Spec(indexes=IndexSettings(no_index=True, offline=True), python=bundle.python, path=Path(path))
-    return Reading(spec, lock, inputs, conda, bundle)
+    lock, python = bundle.locks()
+    spec = Spec(indexes=IndexSettings(no_index=True, offline=True), python=bundle.python, lock=lock, path=Path(path))
+    return Reading(spec, inputs, bundle, python)
 
 
 def _written_between(path: str, start: int, end: int) -> bool:
     return os.path.exists(path) and start <= os.stat(path).st_mtime_ns <= end
 
 
-def interpreter_inputs(request: Request, interpreter: Interpreter) -> list[Input] | None:
+def keep_record(
+    request: Request,
+    reading: Reading,
+    python: Interpreter | Target,
+    key: str,
+    local: Sequence[Input],
+    pins: Sequence[str],
+) -> None:
+    """Note that the request led to `key`, with all that could make it lead elsewhere; unless that cannot be told."""
+    spec, variables = reading.spec, [*reading.spec.variables]
+    if isinstance(python, Interpreter):
+        watched = _interpreter_inputs(request, python)
+        searched = not os.path.isabs(request.python) if request.python else python.executable != Path(sys.executable)
+        variables += _SEARCH_VARIABLES if searched else ()
+    else:
+        watched = _machine_inputs(request, spec)
+        variables += () if spec.lock else _MACHINE_VARIABLES
+    name = request.name(here=_depends_on_folder(request, spec))
+    if name and reading.texts is not None and watched is not None:
+        Record.of(key, [*reading.texts, *watched, *local], variables, pins).keep(request.store, name)
+
+
+def _machine_inputs(request: Request, spec: Spec) -> list[Input] | None:
+    """The same for a spec that brings its own Python, whose packages depend on the GPU's driver."""
+    inputs = [] if spec.lock else [Input.observe("text", _DRIVER)]
+    if not request.python or PythonVersion.parse(request.python):
+        return inputs
+    is_fingerprint = named_version(request.python) is not None
+    return [*inputs, Input.observe("file", os.path.abspath(request.python))] if is_fingerprint else None
+
+
+def _interpreter_inputs(request: Request, interpreter: Interpreter) -> list[Input] | None:
     """What would show that the request now means another interpreter; None if only running it can tell."""
     inputs = [Input.observe("file", str(path)) for path in interpreter.identity_files]
     inputs.append(Input.observe("link", str(interpreter.executable)))
@@ -94,12 +120,7 @@ def interpreter_inputs(request: Request, interpreter: Interpreter) -> list[Input
     return inputs
 
 
-def variables_used(request: Request, spec: Spec, interpreter: Interpreter) -> list[str]:
-    searched = not os.path.isabs(request.python) if request.python else interpreter.executable != Path(sys.executable)
-    return [*spec.variables, *(_SEARCH_VARIABLES if searched else ())]
-
-
-def depends_on_folder(request: Request, spec: Spec) -> bool:
+def _depends_on_folder(request: Request, spec: Spec) -> bool:
     """Whether the request could mean something else in another working folder. Jobs often start in a new one."""
     if request.python and not os.path.isabs(request.python) and os.path.lexists(request.python):
         return True

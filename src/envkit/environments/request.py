@@ -4,35 +4,28 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
+import envkit
+from envkit._model.errors import failure
 from envkit._model.files import write_atomically
-from envkit._model.options import SpecOptions
+from envkit._model.options import InstallOptions, SpecOptions
 from envkit._model.text import redact
 from envkit._store.entries import Entry, Verify
-from envkit._store.inventory import digest_of, file_sha256
+from envkit._store.inventory import Inventory, digest_of, file_sha256
 from envkit._store.locking import Deadline
-from envkit._store.store import Store
+from envkit._store.store import Draft, Store
 from envkit.environments.inputs import Input
-
-if TYPE_CHECKING:
-    from envkit.locks import Lock
 
 # Raise this when the same input comes to mean something else, so that older records are passed over.
 _RECORD_VERSION = 1
 
 
-class InstallOptions(NamedTuple):
-    compile_bytecode: bool = False
-    hard_links: bool = False
-    seed_pip: bool = False
-
-
 class Request(NamedTuple):
     """`spec` is a path, a tuple of lines or a lock; each smoke command is a list of words."""
 
-    spec: "str | tuple[str, ...] | Lock"
+    spec: "str | tuple[str, ...] | envkit.Lock | envkit.Spec"
     python: str | None
     options: SpecOptions
     install: InstallOptions
@@ -43,6 +36,20 @@ class Request(NamedTuple):
     store: Store
     deadline: Deadline
     fetch_python: bool
+
+    def obtain(
+        self, key: str, build: Callable[[Draft], Inventory], details: Mapping[str, object], needs: Sequence[Entry] = ()
+    ) -> Entry:
+        """The sound entry with this key, leased. If there is none, `build` fills a draft, which is then committed."""
+        if not self.build and (entry := self.store.find(key, self.verify)):
+            return entry
+        self.require_building()
+        return self.store.obtain(key, build, verify=self.verify, deadline=self.deadline, details=details, needs=needs)
+
+    def require_building(self) -> None:
+        if not self.build:
+            message = "no environment satisfies the spec, and building is switched off"
+            raise failure("no-environment", "spec", message, "build it once without --no-build")
 
     def name(self, *, here: bool) -> str | None:
         """What its record is called, `here` or in any working folder. A lock object and a pipe have no record."""

@@ -1,11 +1,13 @@
 """TOML that lists requirements: pyproject.toml, or the metadata block of a script."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from packaging.markers import Marker
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -14,13 +16,12 @@ from envkit._model.files import read_text
 from envkit._model.spec import Requirement
 from envkit._model.text import join_words
 from envkit._model.toml import parse_toml
+from envkit.formats.detection import LARGEST_TEXT
 from envkit.formats.parsing import parse_requirement
-from envkit.formats.problems import Problems
-from envkit.formats.textfiles import LARGEST_SPEC, Source
+from envkit.formats.requirements_txt import Problems, Source
 
 Value = TypeVar("Value")
 
-SCRIPT_START = re.compile(r"^# /// script[ \t]*$", re.MULTILINE)
 _STRING = re.compile(r""""((?:[^"\\]|\\.)*)"?|'([^']*)'?|#.*""")
 _KINDS: dict[type, str] = {dict: "a table", list: "a list", str: "a string"}
 
@@ -45,7 +46,7 @@ class Document:
         path = folder / "pyproject.toml"
         if not os.path.isfile(path):
             return None
-        return Document(read_text(path, limit=LARGEST_SPEC), Source(str(path), path), self.problems)
+        return Document(read_text(path, limit=LARGEST_TEXT), Source(str(path), path), self.problems)
 
     def get(self, kind: type[Value], *keys: str) -> Value:
         """The value under `keys`, or an empty one."""
@@ -90,20 +91,9 @@ class Document:
         return spellings[canonicalize_name(name)]
 
 
-def script_document(text: str, source: Source, problems: Problems) -> Document:
-    """The `# /// script` block as TOML, on its own line numbers."""
-    starts = list(SCRIPT_START.finditer(text))
-    if not starts:
-        fix = "list its dependencies in such a block (PEP 723), or name a requirements file"
-        raise bad_input(source.name, "a script with no `# /// script` block", fix)
-    first = text.count("\n", 0, starts[0].start()) + 1
-    comments = []
-    for line in text.split("\n")[first:]:
-        if not line.startswith("#"):
-            break
-        comments.append(line[2:].rstrip() if line.startswith("# ") else line[1:].rstrip())
-    if len(starts) > 1 or "///" not in comments:
-        problem = "is not the only one" if len(starts) > 1 else "has no closing `# ///` among its comment lines"
-        raise bad_input(f"{source.name}:{first}", f"this `# /// script` block {problem}")
-    end = len(comments) - 1 - comments[::-1].index("///")
-    return Document("\n" * first + "\n".join(comments[:end]), source, problems)
+def conditional(requirement: Requirement, conditions: frozenset[str]) -> Requirement:
+    """The requirement, only where each of these markers holds too."""
+    if not conditions:
+        return requirement
+    markers = [*sorted(conditions), *([requirement.marker] if requirement.marker else [])]
+    return dataclasses.replace(requirement, marker=Marker(" and ".join(f"({marker})" for marker in markers)))

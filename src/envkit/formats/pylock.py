@@ -1,20 +1,98 @@
-"""A pylock.toml from any tool."""
+"""pylock.toml, from envkit or any other tool, and envkit's own `[tool.envkit]` table in it."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from packaging.pylock import Pylock, PylockUnsupportedVersionError, PylockValidationError
+from packaging.pylock import Package, Pylock, PylockUnsupportedVersionError, PylockValidationError
+from packaging.version import Version
 
 from envkit._model.errors import bad_input
+from envkit._model.target import Target
+from envkit._model.toml import parse_toml
+from envkit.compatibility.tags import abi_tag
+from envkit.formats.commands import argument, find_sources, read_header
+from envkit.formats.detection import InputFile
+from envkit.formats.lock import Lock, Origin
+
+FORMAT = 1
+
+_LISTS = ("sources", "requirements", "constraints", "extras", "groups", "extra-index-url", "find-links")
+_VALUES = {"index-url": str, "exclude-newer": str, "no-index": bool, "only-binary": bool, "allow-split": bool}
+_TARGET_FIELDS = ("python", "platform", "pip", "cuda_driver", "gpu", "abi")
+_LONG_VALUE = re.compile(r"""(\b(?:url|hash|file|sha256|upload-time) = )"([\w:/.%+-]+)\"""")
 
 
-def parse_pylock(data: Mapping[str, Any], source: object) -> Pylock:
+def read_lock(file: InputFile) -> Lock:
+    pylock, header = parse_pylock(lock_toml(file), file.name), read_header(file.text)
+    anew = "pip lock -r SOURCE" if pylock.created_by == "pip" else "envkit lock SOURCE"
+    origin = Origin(
+        file.format,
+        file.name,
+        file.path,
+        header.command or f"{anew} -o {argument(file.path)}",
+        find_sources(header.sources, file.path),
+        extras=header.extras,
+        groups=header.groups,
+    )
+    return Lock(pylock, file.path.parent, origin=origin)
+
+
+def dumps(lock: Lock) -> str:
+    import tomli_w
+
+    return tomli_w.dumps(lock.pylock.to_dict())
+
+
+def lock_toml(file: InputFile) -> dict[str, Any]:
+    """tomllib reads a "string" letter by letter and a 'string' in one step, and a lock is mostly addresses."""
+    return parse_toml(_LONG_VALUE.sub(r"\1'\2'", file.text), file.name)
+
+
+def parse_pylock(data: Mapping[str, Any], source: str) -> Pylock:
     try:
-        return Pylock.from_dict(data)
+        pylock = Pylock.from_dict(data)
     except PylockUnsupportedVersionError:
         problem = f"its lock-version is {data['lock-version']}, and this envkit reads version 1"
         raise bad_input(source, problem, "upgrade envkit") from None
     except PylockValidationError as error:
-        raise bad_input(
-            source, f"not a valid lock: {error}", "restore it from version control, or lock again"
-        ) from None
+        raise ValueError(str(error)) from None
+    _check_table((pylock.tool or {}).get("envkit"), source)
+    return pylock
+
+
+def new_pylock(packages: Sequence[Package], table: Mapping[str, Any] | None = None, **fields: Any) -> Pylock:
+    """With `table` it is a lock of envkit's own, which keeps the keys that have a value."""
+    kept = {key: value for key, value in (table or {}).items() if value or key == "requirements"}
+    tool = None if table is None else {"envkit": {"format": FORMAT, **kept}}
+    return Pylock(lock_version=Version("1.0"), created_by="envkit", packages=packages, tool=tool, **fields)
+
+
+def recorded_target(target: Target) -> dict[str, str]:
+    usual_abi = abi_tag(Target(target.python, target.platform))
+    return {key: value for key in _TARGET_FIELDS if (value := getattr(target, key)) and value != usual_abi}
+
+
+def _check_table(table: Any, source: str) -> None:
+    if table is None:
+        return
+    version = table.get("format") if isinstance(table, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise bad_input(source, f"its [tool.envkit] format is {version}; this envkit reads {FORMAT}", "upgrade envkit")
+    if version != FORMAT or not _well_formed(table):
+        raise bad_input(source, "its [tool.envkit] table is damaged", "restore it from version control")
+
+
+def _well_formed(table: Mapping[str, Any]) -> bool:
+    targets = table.get("targets", [])
+    return (
+        all(_is_list_of(table.get(key, []), str) for key in _LISTS)
+        and all(isinstance(table[key], kind) for key, kind in _VALUES.items() if key in table)
+        and _is_list_of(targets, dict)
+        and all({"python", "platform"} <= target.keys() <= set(_TARGET_FIELDS) for target in targets)
+        and all(isinstance(value, str) for target in targets for value in target.values())
+    )
+
+
+def _is_list_of(value: object, kind: type) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)

@@ -14,27 +14,26 @@ from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.options import SpecOptions
 from envkit._model.report import log_findings
-from envkit._model.spec import Requirement, Spec
+from envkit._model.spec import Requirement
 from envkit._model.target import PythonVersion, Target
 from envkit._store.store import Store
-from envkit.environments.keys import local_input
 from envkit.environments.pins import PinMemory, Pins
+from envkit.environments.plan import local_input
 from envkit.formats.settings import as_strings
+from envkit.formats.spec import Spec
 from envkit.locks import Lock
 
 logger = logging.getLogger(__name__)
 
 
-def cluster_lock(
-    spec: Spec, lock: Lock | None, targets: Sequence[Target], ray_version: str, *, store: Store, refresh: bool
-) -> Lock:
-    """`lock` if the spec is one, or else the spec resolved for `targets`; either way with the cluster's Ray."""
+def cluster_lock(spec: Spec, targets: Sequence[Target], ray_version: str, *, store: Store, refresh: bool) -> Lock:
+    """The spec if it is a lock, or else the spec resolved for `targets`; either way with the cluster's Ray."""
     for target in targets:
         found = target.python_version
         if spec.python and PythonVersion.parse(spec.python) not in (found, found._replace(patch=None)):
             message = f"the spec asks for Python {spec.python}, and Ray's workers must have the cluster's {found}"
             raise failure("python-version", spec.python, message, "start the cluster with that Python")
-    if lock is None:
+    if (lock := spec.lock) is None:
         ray = Requirement("ray", SpecifierSet(f"=={ray_version}"), origin="the cluster's own Ray")
         if any(named.name == "ray" and named.hashes for named in spec.requirements):  # a second line would need hashes
             spec = dataclasses.replace(spec, constraints=(*spec.constraints, ray))
@@ -68,10 +67,10 @@ def _resolved(spec: Spec, targets: Sequence[Target], store: Store, refresh: bool
     remembered = None if refresh else memory.exact()
     if remembered and _still_serves(remembered, targets):
         return remembered.lock
-    from envkit.locks.resolution import lock_spec
+    from envkit.locks.resolving import lock_spec
 
     nearest = None if refresh else memory.nearest()
-    lock = lock_spec(spec, targets, build_python=Path(sys.executable), preferred=nearest.versions if nearest else {})
+    lock = lock_spec(spec, targets, nearest and nearest.lock, build_python=Path(sys.executable))
     log_findings(logger, lock.report.findings)
     memory.keep(Pins(lock, [*filter(None, map(local_input, lock.select(targets[0])))]))
     return lock

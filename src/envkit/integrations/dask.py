@@ -14,7 +14,7 @@ from envkit._model.files import StrPath
 from envkit._model.report import Finding, Report
 from envkit._store.entries import Notes
 from envkit._store.locking import Deadline
-from envkit.environments.comparison import Expected, compare_workers, ignored_codes, load_expected
+from envkit.environments.comparing import Expected, compare_workers, ignored_codes, load_expected
 from envkit.environments.ensure import ensure_env
 from envkit.environments.env import Env
 from envkit.environments.smoke import run_smoke

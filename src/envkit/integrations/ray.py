@@ -6,25 +6,22 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import metadata
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import envkit
 from envkit._model.errors import bad_input
 from envkit._model.files import StrPath
+from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions
 from envkit._model.report import Finding, Report
 from envkit._model.text import counted, join_words
 from envkit._store.entries import Verify
-from envkit.environments.comparison import Expected, compare_workers, load_expected
+from envkit.environments.comparing import Expected, compare_workers, load_expected
 from envkit.environments.smoke import SmokeCommand, parse_smoke
 from envkit.fingerprints.answers import Answer, last_words, read_answer
 from envkit.fingerprints.probing import TIMEOUT, worker_expression
 from envkit.integrations import _ray_keeper as keeping
 from envkit.integrations._extras import import_extra
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
-    from envkit.locks import Lock
 
 __all__ = ["compare_nodes", "ensure_runtime_env", "probe_workers"]
 
@@ -84,32 +81,30 @@ def probe_workers(
 
 
 def ensure_runtime_env(
-    spec: "StrPath | Sequence[str] | Lock",
+    spec: "StrPath | Sequence[str] | envkit.Lock",
     *,
     smoke: str | Sequence[SmokeCommand] = (),
     verify: Verify = "stat",
     refresh: bool = False,
     store: StrPath | None = None,
     timeout: float = 3600,
-    **options: "Unpack[SpecOptions]",
+    **options: Unpack[SpecOptions],
 ) -> dict[str, Any]:
     """Ensure the environment of `spec` on every node, and return the `runtime_env` that runs tasks in it.
 
     Call it after `ray.init`. All nodes build from one lock, with the cluster's own Ray and Python, and hold the
     environment until this job ends; a node that joins meanwhile does the same. The arguments are `ensure_env`'s.
     """
-    from envkit._model.conda import CondaSpec
     from envkit._store.inventory import digest_of
     from envkit._store.store import Store
+    from envkit.formats.reading import read_spec
     from envkit.integrations._ray_lock import cluster_lock, options_for_nodes
-    from envkit.locks.inputs import read_input
-    from envkit.locks.lock import conda_part
 
     ray = _import_ray()
     if not ray.is_initialized():
         raise bad_input("ensure_runtime_env", "this process is not connected to Ray", "call ray.init() first")
-    loaded, lock = read_input(spec, **options)
-    if isinstance(loaded, CondaSpec) or conda_part(lock):
+    loaded = read_spec(spec, **options)
+    if loaded.is_conda:
         raise bad_input("spec", "a conda spec brings its own Python, and Ray's workers must have the cluster's")
     # A worker that cannot import Ray would leave its task waiting, with no error.
     commands = [["python", "-c", "import ray"], *parse_smoke(smoke)]
@@ -122,7 +117,7 @@ def ensure_runtime_env(
         facts = _ask(ray, nodes, {node: keeper.describe.remote() for node, keeper in keepers.items()}, timeout)
         targets = sorted({str(fact["target"]): fact["target"] for fact in facts.values()}.values(), key=str)
         ray_version = next(iter(facts.values()))["ray"]
-        lock = cluster_lock(loaded, lock, targets, ray_version, store=Store(store), refresh=refresh)
+        lock = cluster_lock(loaded, targets, ray_version, store=Store(store), refresh=refresh)
 
         plan: dict[str, Any] = {"lock": lock.verbatim(), "base": str(lock.base)}
         plan["token"] = digest_of(plan["lock"], plan["base"], loaded.extras, loaded.groups, commands, str(store))[:20]

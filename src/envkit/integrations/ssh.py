@@ -6,7 +6,7 @@ from envkit._model.files import StrPath
 from envkit._model.report import Report
 from envkit._transport.routes import Route, ssh_routes, via_routes, worker_python
 from envkit._transport.workers import JOBS, ask_workers
-from envkit.environments.comparison import Expected, compare_workers, load_expected
+from envkit.environments.comparing import Expected, compare_workers, load_expected
 from envkit.fingerprints import Fingerprint
 from envkit.fingerprints.answers import Answer, read_answer
 from envkit.fingerprints.probing import TIMEOUT, probe_source

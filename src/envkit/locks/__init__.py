@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from envkit.locks.captures.capture import capture
-    from envkit.locks.checks.check import check_lock
-    from envkit.locks.lock import Lock
-    from envkit.locks.locking import resolve
+    from envkit.formats.lock import Lock
+    from envkit.locks.capturing import capture
+    from envkit.locks.checking import check_lock
+    from envkit.locks.resolving import resolve
 
 __all__ = ["Lock", "capture", "check_lock", "resolve"]
 
@@ -15,5 +15,5 @@ if not TYPE_CHECKING:
 
     __getattr__, __dir__ = lazy_exports(
         __name__,
-        {"captures.capture": ["capture"], "checks.check": ["check_lock"], "lock": ["Lock"], "locking": ["resolve"]},
+        {".formats.lock": ["Lock"], "capturing": ["capture"], "checking": ["check_lock"], "resolving": ["resolve"]},
     )

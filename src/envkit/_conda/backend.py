@@ -1,0 +1,54 @@
+"""The conda back end: a prefix of exactly the locked conda packages, Python among them."""
+
+import contextlib
+import json
+import logging
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from envkit._conda.installer import install_conda
+from envkit._model.conda import CondaPackage
+from envkit._model.indexes import IndexSettings
+from envkit._model.layout import python_in
+from envkit._model.options import InstallOptions, Supervision
+from envkit._model.target import Target
+from envkit._model.text import join_words
+from envkit._uv.installer import site_packages
+from envkit.formats.bundle import BundleFile
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CondaPrefix:
+    """A `Backend`. `variables` are set whenever it is active. With `bundle`, the archives come from there."""
+
+    target: Target
+    archives: Sequence[CondaPackage]
+    variables: Mapping[str, str] = field(default_factory=dict)
+    bundle: BundleFile | None = None
+
+    def packages(self) -> Sequence[str]:
+        return sorted(map(str, self.archives))
+
+    def identity(self) -> Sequence[object]:
+        return "conda", self.hashes(), sorted(self.variables.items())
+
+    def hashes(self) -> list[tuple[str, str]]:
+        return sorted((package.filename, package.sha256 or package.md5) for package in self.archives)
+
+    def create(self, folder: str, settings: IndexSettings, options: InstallOptions, supervision: Supervision) -> None:
+        with self.bundle.unpacked("conda", beside=folder) if self.bundle else contextlib.nullcontext() as files:
+            timeout = supervision.time_left()
+            install_conda(self.archives, folder, settings, archives=files, timeout=timeout, locks=supervision.locks)
+        if self.variables:
+            state = json.dumps({"env_vars": dict(self.variables)})
+            Path(folder, "conda-meta", "state").write_text(state, encoding="utf-8")
+        if scripts := sorted({path.stem for path in Path(folder, "etc/conda/activate.d").glob("*")}):
+            logger.warning("envkit does not run the activation scripts %s", join_words(scripts))
+        if options.compile_bytecode:
+            command = [python_in(folder), "-I", "-m", "compileall", "-qq", *site_packages(folder)]
+            with contextlib.suppress(subprocess.TimeoutExpired):  # the next step reports the time limit
+                subprocess.run(command, capture_output=True, timeout=supervision.time_left(), check=False)

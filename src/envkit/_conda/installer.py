@@ -1,0 +1,152 @@
+"""Installing exactly the given conda packages, with no conda program."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import platformdirs
+
+from envkit._conda.child import call, require_extra
+from envkit._model.conda import CondaPackage, storable_address
+from envkit._model.errors import failure
+from envkit._model.indexes import IndexSettings
+from envkit._model.text import counted
+
+if TYPE_CHECKING:
+    from rattler import RepoDataRecord
+
+logger = logging.getLogger(__name__)
+
+
+def install_conda(
+    packages: Sequence[CondaPackage],
+    prefix: str,
+    settings: IndexSettings,
+    *,
+    archives: Path | None = None,
+    timeout: float | None = None,
+    locks: Sequence[int] = (),
+) -> None:
+    """`archives` is a folder of the packages' files, already checked; without it they are downloaded.
+
+    They are unpacked anew beside `prefix`, in a folder that is then deleted, so no file is shared with a cache.
+    """
+    require_extra("rattler", "installing conda packages")
+    logger.info("Installing %s", counted(len(packages), "conda package"))
+    scratch = f"{prefix}.unpacked"
+    os.makedirs(scratch, exist_ok=True)
+    try:
+        damaged = call(_install, packages, prefix, settings, archives, folder=scratch, timeout=timeout, locks=locks)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    for path in damaged:
+        logger.warning("The cached %s was damaged, and was downloaded again", path)
+
+
+def _install(
+    packages: Sequence[CondaPackage], prefix: str, settings: IndexSettings, archives: Path | None
+) -> list[Path]:
+    import asyncio
+
+    damaged = []
+    if archives:
+        files = [archives / package.filename for package in packages]
+    else:
+        files = [cached_path(package) for package in packages]
+        wanted = [package for package, file in zip(packages, files, strict=True) if not is_sound(file, package)]
+        damaged = [path for path in map(cached_path, wanted) if os.path.exists(path)]
+        fetched = dict(zip(map(str, wanted), fetch_archives(wanted, settings, Path.cwd()), strict=True))
+        files = [fetched.get(str(package), file) for package, file in zip(packages, files, strict=True)]
+    asyncio.run(_link(packages, files, prefix))
+    for package in packages:
+        _restore_origin(package, Path(prefix, "conda-meta", f"{package.name}-{package.version}-{package.build}.json"))
+    return damaged
+
+
+async def _link(packages: Sequence[CondaPackage], files: Sequence[Path], prefix: str) -> None:
+    import rattler
+    from rattler.exceptions import InstallerError
+
+    records = [await _record(package, file) for package, file in zip(packages, files, strict=True)]
+    try:
+        await rattler.install(records, prefix, Path.cwd() / "packages", execute_link_scripts=True, show_progress=False)
+    except InstallerError as error:
+        from envkit._uv.installer import raise_if_disk_full
+
+        raise_if_disk_full(str(error), prefix)
+        raise failure("install-failed", "conda", f"the conda packages could not be installed\n{error}") from None
+
+
+async def _record(package: CondaPackage, file: Path) -> "RepoDataRecord":
+    from rattler import BuildString, PackageRecord, RepoDataRecord
+    from rattler.package_streaming import PackageArchive
+
+    site = None
+    if package.name == "python" and file.suffix == ".conda":  # a free-threaded build names its own site-packages
+        index = await (await PackageArchive.from_path(file)).read_file("info/index.json")
+        site = json.loads(index or "{}").get("python_site_packages_path")
+    subdir, depends = package.url.split("/")[-2], [*package.depends]
+    record = PackageRecord(
+        package.name,
+        package.version,
+        BuildString(package.build),
+        0,
+        subdir,
+        depends=depends,
+        python_site_packages_path=site,
+    )
+    return RepoDataRecord(record, package.filename, file.as_uri(), file.parent.as_uri())
+
+
+def _restore_origin(package: CondaPackage, path: Path) -> None:
+    """Note where the package is published, in place of the local file, so that it can be captured."""
+    record = json.loads(path.read_bytes())
+    record |= json.loads(Path(record.pop("extracted_package_dir"), "info", "index.json").read_bytes())
+    url, depends = storable_address(package.url), [f"{name} {spec}".strip() for name, spec in package.depends.items()]
+    record |= {"url": url, "channel": url.rsplit("/", 2)[0], "depends": depends}
+    record |= {kind: value for kind, value in (("sha256", package.sha256), ("md5", package.md5)) if value}
+    record.pop("link", None)
+    path.write_text(json.dumps(record), encoding="utf-8")
+
+
+_CHUNK = 1 << 20
+_DOWNLOADS = 8
+
+
+def fetch_archives(packages: Sequence[CondaPackage], settings: IndexSettings, spare: Path) -> list[Path]:
+    """A sound file of each package, in the cache or, if that cannot be written, in `spare`."""
+    from envkit._index.http import Client
+
+    def fetch(package: CondaPackage) -> Path:
+        path = cached_path(package)
+        if is_sound(path, package):
+            return path
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        path = path if os.access(path.parent, os.W_OK) else spare / package.filename
+        client.download(package.url, path, package.sha256 or None)
+        if not package.sha256 and not is_sound(path, package):
+            raise failure("hash-mismatch", package.filename, f"{package.url} does not have the MD5 that was promised")
+        return path
+
+    with contextlib.closing(Client(settings)) as client, ThreadPoolExecutor(_DOWNLOADS) as pool:
+        return list(pool.map(fetch, packages))
+
+
+def cached_path(package: CondaPackage) -> Path:
+    return platformdirs.user_cache_path("envkit") / "conda-1" / (package.sha256 or package.md5) / package.filename
+
+
+def is_sound(path: Path, package: CondaPackage) -> bool:
+    digest = hashlib.sha256() if package.sha256 else hashlib.md5(usedforsecurity=False)
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        while chunk := file.read(_CHUNK):
+            digest.update(chunk)
+    return digest.hexdigest() == (package.sha256 or package.md5)

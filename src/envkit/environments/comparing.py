@@ -1,0 +1,180 @@
+"""`fingerprint` and `compare`, for whatever names an environment: a version, a folder, a file or a lock."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TypeVar, Union
+
+import envkit
+from envkit._model.errors import EnvkitError, bad_input, failure
+from envkit._model.files import StrPath
+from envkit._model.report import Finding, Report
+from envkit.environments.env import Env
+from envkit.fingerprints import Fingerprint
+from envkit.fingerprints.answers import Answer
+from envkit.fingerprints.probing import take_fingerprint
+from envkit.formats.detection import Format, is_program, open_input, sniff
+
+Actual = Fingerprint | Env | StrPath
+Expected = Union[Actual, "envkit.Lock"]
+Value = TypeVar("Value")
+
+
+def fingerprint(python: StrPath | None = None, *, quick: bool = False) -> Fingerprint:
+    """Record an environment, so that others can be compared with it.
+
+    Args:
+        python: A version, an interpreter or an environment's folder (default: the running Python).
+        quick: Trust the installer's records, and so miss a file that was edited, deleted or added inside a package.
+
+    Raises:
+        EnvkitError: There is no such Python, or it does not answer.
+
+    Example:
+        >>> fingerprint(".venv").write("head.json")
+    """
+    return take_fingerprint(_executable(python), quick=quick)
+
+
+def compare(
+    expected: Expected,
+    actual: Actual | Iterable[Actual] | Mapping[str, Actual],
+    *,
+    strict: bool = False,
+    ignore: Iterable[str] = (),
+    quick: bool = False,
+) -> Report:
+    """Say how one environment, or each of many, differs from `expected`.
+
+    Args:
+        expected: A `Fingerprint` or its file, an `Env`, an interpreter, an environment's folder, or a lock.
+        actual: Any of those but a lock, or several. A mapping gives the workers their names.
+        strict: Make warnings errors.
+        ignore: Drop the findings with these codes.
+        quick: As for `fingerprint`.
+
+    Raises:
+        EnvkitError: One of them cannot be read.
+
+    Example:
+        >>> compare("head.json", {"gpu-1": "gpu-1.json", "gpu-2": "gpu-2.json"}).ok
+        True
+    """
+    head = load_expected(expected, quick=quick)
+    if isinstance(actual, Mapping):
+        answers = {str(name): load_actual(worker, quick=quick) for name, worker in actual.items()}
+    else:
+        many = isinstance(actual, Iterable) and not isinstance(actual, str | bytes)
+        answers = load_all(actual if many else [actual], quick=quick)  # type: ignore[arg-type, list-item]
+    return compare_workers(head, answers, strict=strict, ignore=ignore)
+
+
+def compare_workers(
+    expected: Expected, answers: Mapping[str, Answer], *, strict: bool = False, ignore: Iterable[str] = ()
+) -> Report:
+    """The report for workers that have been asked: each has given its fingerprint, or a reason for giving none."""
+    from envkit.fingerprints.drift import drift
+    from envkit.fingerprints.groups import grouped_report
+    from envkit.fingerprints.surroundings import commands, surroundings
+
+    head = load_expected(expected)
+    if not answers:
+        return failure("undetermined", "workers", "there is no worker to compare", "name at least one").report
+
+    def identity(worker: Fingerprint) -> Iterable[Finding]:
+        return drift(head, worker) if isinstance(head, Fingerprint) else _against_lock(head, worker)
+
+    def context(worker: Fingerprint) -> Iterable[Finding]:
+        return surroundings(head, worker) if isinstance(head, Fingerprint) else commands({}, worker.context)
+
+    return grouped_report(answers, identity, context, strict=strict, ignore=ignored_codes(ignore))
+
+
+def ignored_codes(ignore: Iterable[str]) -> set[str]:
+    return {code.strip() for codes in ([ignore] if isinstance(ignore, str) else ignore) for code in codes.split(",")}
+
+
+def load_expected(expected: Expected, *, quick: bool = False) -> "Fingerprint | envkit.Lock":
+    if isinstance(expected, str | os.PathLike):
+        return _load_path(expected, quick)
+    return expected if hasattr(expected, "pylock") else load_actual(expected, quick=quick)  # type: ignore[return-value]
+
+
+def load_actual(actual: Actual, *, quick: bool = False) -> Fingerprint:
+    if isinstance(actual, Env):
+        return actual.fingerprint(quick=quick)
+    loaded = _load_path(actual, quick) if isinstance(actual, str | os.PathLike) else actual
+    if hasattr(loaded, "pylock"):
+        raise bad_input(
+            actual if loaded is not actual else "actual", "a lock can only be the expected side", "put the lock first"
+        )
+    if not isinstance(loaded, Fingerprint):
+        raise bad_input(type(actual).__name__, "not a fingerprint, an interpreter or an environment's folder")
+    return loaded
+
+
+def _load_path(given: StrPath, quick: bool) -> "Fingerprint | envkit.Lock":
+    path = os.path.expanduser(given)
+    if _names_a_python(path):
+        return fingerprint(given, quick=quick)
+    if sniff(path) is None and os.path.isfile(path):
+        file = open_input(path)
+        if file.format is not Format.REQUIREMENTS or file.path.suffix in (".txt", ".lock"):
+            return envkit.Lock.parse(file)
+    return Fingerprint.read(path)
+
+
+def load_all(actuals: Iterable[Actual], *, quick: bool = False) -> dict[str, Fingerprint]:
+    """Each under the name that it was given by, or else its host's."""
+    return unique_names(
+        (os.fspath(actual) if isinstance(actual, str | os.PathLike) else loaded.context["host"], loaded)
+        for actual in actuals
+        for loaded in [load_actual(actual, quick=quick)]
+    )
+
+
+def unique_names(workers: Iterable[tuple[str, Value]]) -> dict[str, Value]:
+    """Number the repeats of a name, so that no worker takes the place of another."""
+    named: dict[str, Value] = {}
+    counts: dict[str, int] = {}
+    for name, value in workers:
+        unique = name
+        while unique in named:
+            counts[name] = counts.get(name, 1) + 1
+            unique = f"{name}#{counts[name]}"
+        named[unique] = value
+    return named
+
+
+def _against_lock(lock: "envkit.Lock", worker: Fingerprint) -> Iterable[Finding]:
+    from envkit._conda.installed import against_conda
+    from envkit.fingerprints.pins import against_pins
+
+    # Whichever installer put the files there; and conda's Python is compared as one of its packages.
+    machine = worker.target.with_python(None) if lock.conda else replace(worker.target, pip=None)
+    try:
+        selection = lock.select(machine)
+    except EnvkitError as error:
+        return error.report.findings
+    return [*(against_conda(selection.conda, worker) if lock.conda else ()), *against_pins(selection, worker)]
+
+
+def _names_a_python(path: str) -> bool:
+    if not os.path.exists(path):  # a version, or a command on PATH
+        return path == os.path.basename(path) and not re.search(r"(?i)\.(json|toml|ya?ml|lock|txt)$", path)
+    return os.path.isdir(path) or is_program(path)
+
+
+def _executable(python: StrPath | None) -> StrPath:
+    if python is None:
+        return sys.executable
+    # A plain path is not worth the second process and the imports that a search takes.
+    if isinstance(python, str | os.PathLike) and not os.fspath(python)[:1].isdigit() and os.fspath(python):
+        for path in (os.path.join(python, "bin", "python"), os.fspath(python)):
+            if os.sep in path and os.path.isfile(path) and _names_a_python(path):
+                return path
+    from envkit._interpreters import find_interpreter
+
+    return find_interpreter(python).executable

@@ -1,1 +1,0 @@
-"""Conda environments and fetched Pythons in the store."""

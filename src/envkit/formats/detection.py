@@ -1,0 +1,122 @@
+"""Telling what kind of file a path names. A copy may have any name, so the content counts first."""
+
+import contextlib
+import os
+import re
+from enum import Enum
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from envkit._model.files import MEGABYTE, StrPath, decode, read_text
+
+LARGEST_TEXT = 10 * MEGABYTE
+CONDA_SUFFIXES = (".yml", ".yaml")
+SCRIPT_START = r"(?m)^# /// script[ \t]*$"
+
+_BUNDLE_MANIFEST = b"bundle.json"  # the zip's first member, whose name starts at byte 30
+_PROGRAM_STARTS = (b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+
+
+class Format(Enum):
+    """A kind of file. For a spec or a lock, the value is the name of the module in this package that reads it.
+
+    A spec's module has `read_spec(file, reader, extras, groups) -> Spec`. A lock's has `read_lock(file) -> Lock`, and
+    `dumps(lock) -> str` if envkit writes it. To add a format, add its module, its member and its rule in `format_of`.
+    """
+
+    REQUIREMENTS = "requirements_txt"
+    PYPROJECT = "pyproject"
+    SCRIPT = "script"
+    ENVIRONMENT = "environment_yml"
+    PYLOCK = "pylock"
+    CONDA_LOCK = "conda_lock"
+    UV_LOCK = "uv_lock"
+    POETRY_LOCK = "poetry_lock"
+    PINNED = "pinned_txt"  # requirements, read as a lock; only reading them shows that every line is pinned
+    BUNDLE = "bundle"
+    FINGERPRINT = "fingerprint"
+    PROGRAM = "program"
+
+    @property
+    def is_lock(self) -> bool:
+        return self in (Format.PYLOCK, Format.CONDA_LOCK, Format.UV_LOCK, Format.POETRY_LOCK)
+
+    @property
+    def module(self) -> Any:
+        """Loaded only now, so that no command pays for the formats that it does not meet."""
+        return import_module(f"{__package__}.{self.value}")
+
+
+class InputFile(NamedTuple):
+    """A file that was read once, since it may be a pipe. `name` is as the user gave it; a binary has no `text`."""
+
+    format: Format
+    name: str
+    path: Path
+    text: str = ""
+
+
+def open_input(location: StrPath) -> InputFile:
+    """Read a file and tell its format, or raise an `InputError`."""
+    name, path = os.fspath(location), Path(os.path.abspath(location))
+    if found := sniff(name):
+        return InputFile(found, name, path)
+    return text_input(read_text(name, limit=LARGEST_TEXT), name, path)
+
+
+def text_input(text: str, name: str, path: Path) -> InputFile:
+    return InputFile(format_of(text, path.name), name, path, text)
+
+
+def sniff(path: str) -> Format | None:
+    """The formats that may be too large to read, from their first bytes or else their name. The file may be absent."""
+    start = b""
+    with contextlib.suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                start = file.read(64)
+    if start.startswith(b"PK") and start[30:].startswith(_BUNDLE_MANIFEST):
+        return Format.BUNDLE
+    if start.startswith(_PROGRAM_STARTS) and b"\0" in start:
+        return Format.PROGRAM
+    if decode(start).lstrip().startswith("{") and not path.lower().endswith(CONDA_SUFFIXES):
+        return Format.FINGERPRINT
+    return {".envkit": Format.BUNDLE, ".json": Format.FINGERPRINT}.get(os.path.splitext(path)[1].lower())
+
+
+def is_program(path: str) -> bool:
+    """Whether a file can be run, as an interpreter or a wrapper around one can."""
+    if not (os.path.isfile(path) and os.access(path, os.X_OK | os.R_OK)):
+        return False
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!" or sniff(path) is Format.PROGRAM
+
+
+def format_of(text: str, filename: str) -> Format:
+    """The format of a text. What is nothing else is taken for requirements."""
+
+    def has(pattern: str) -> bool:
+        return re.search(f"\n(?:{pattern})", lines) is not None
+
+    lines, filename = f"\n{text}\n", filename.lower()
+    if filename.endswith((".py", ".pyw")) or has(r"# /// script[ \t]*\n"):
+        return Format.SCRIPT
+    if has(r"""content-hash *= *["']"""):
+        return Format.POETRY_LOCK
+    if has(r"""lock-version *= *["']""") and filename != "poetry.lock":
+        return Format.PYLOCK
+    if has(r"version *= *\d+ *\n") and (not filename.endswith(".toml") or has(r"\[\[package\]\]")):
+        return Format.UV_LOCK
+    if has("dependencies *:") and not filename.endswith(".toml"):
+        return Format.ENVIRONMENT
+    if has("package *:") and has("metadata *:"):
+        return Format.CONDA_LOCK
+    if has(r"\[(project|dependency-groups)\]"):
+        return Format.PYPROJECT
+    # An empty or damaged file is refused by the reader that its name suggests, which knows what is wrong with it.
+    if filename.endswith(CONDA_SUFFIXES):
+        return Format.CONDA_LOCK if has("(package|metadata) *:") else Format.ENVIRONMENT
+    if filename.endswith(".toml"):
+        return Format.PYLOCK if filename.startswith("pylock.") else Format.PYPROJECT
+    return {"uv.lock": Format.UV_LOCK, "poetry.lock": Format.POETRY_LOCK}.get(filename, Format.REQUIREMENTS)

@@ -1,0 +1,164 @@
+"""Reading a spec of any format, with the settings that apply to it."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import cast
+
+from packaging.utils import canonicalize_name
+
+from envkit._model.errors import bad_input
+from envkit._model.files import StrPath
+from envkit._model.indexes import IndexSettings
+from envkit._model.lazy import Unpack
+from envkit._model.options import SpecOptions, reject_unknown
+from envkit._model.text import usable_url
+from envkit.formats.detection import Format, InputFile, open_input
+from envkit.formats.lock import Lock
+from envkit.formats.requirements_txt import Problems, Reader, Source
+from envkit.formats.settings import as_strings, caller_layer, merge
+from envkit.formats.site import read_site
+from envkit.formats.spec import Spec
+from envkit.formats.variables import Variables
+
+Fetch = Callable[[str, IndexSettings], bytes]
+SpecLike = StrPath | Sequence[str] | Lock | Spec
+
+_OTHER_TOOLS = {
+    "Pipfile": "export it: pipenv requirements > requirements.txt",
+    "Pipfile.lock": "export it: pipenv requirements > requirements.txt",
+    "setup.py": "to install the project, write `.` in a requirements file",
+    "setup.cfg": "to install the project, write `.` in a requirements file",
+}
+_NO_SPECS = {
+    Format.BUNDLE: ("a bundle, which only ensure and run take", "name the spec or the lock that it was made from"),
+    Format.FINGERPRINT: ("JSON, which is no spec", "to lock what a fingerprint lists, use `envkit capture --python`"),
+    Format.PROGRAM: ("a program, not a spec", "to lock what an interpreter has, use `envkit capture --python`"),
+}
+
+
+def read_spec(spec: SpecLike, **options: Unpack[SpecOptions]) -> Spec:
+    """Read what a user asked for, with pip's settings on this machine. Only an include that is a URL is downloaded.
+
+    Args:
+        spec: The path of a requirements file, pyproject.toml, script, environment.yml or lock; a list of requirement
+            lines; or a `Lock`. A `Spec` is returned as it is, so every call that takes a spec takes one of these too.
+        **options: The extras, groups and indexes.
+
+    Raises:
+        InputError: The spec is unreadable. The report lists every bad line.
+
+    Example:
+        >>> [str(requirement) for requirement in read_spec(["NumPy >= 1.26"]).requirements]
+        ['numpy>=1.26']
+    """
+    if isinstance(spec, Spec):
+        reject_unknown(options)
+        if given := sorted(name for name, value in options.items() if value and value != spec.options.get(name)):
+            raise bad_input(given[0], "a Spec has its options already", "give this one to read_spec")
+        return spec
+    return load_spec(spec, fetch=_download, **options)
+
+
+def load_spec(
+    spec: StrPath | Sequence[str] | Lock, *, fetch: Fetch | None = None, **options: Unpack[SpecOptions]
+) -> Spec:
+    """`read_spec`, where `fetch` gets an include that is a URL. Without it, such an include is refused."""
+    reject_unknown(options)
+    variables, problems = Variables(), Problems()
+    caller, site = caller_layer(options), read_site(variables, with_cert=not options.get("cert"))
+
+    def settings() -> IndexSettings:
+        return merge([caller, own.layer, imposed.layer, site.layer])
+
+    download = None if fetch is None else lambda url: fetch(url, settings())
+    own, imposed = Reader(variables, problems, download), Reader(variables, problems, download)
+    written = _read(spec, own, as_strings(options.get("extras")), as_strings(options.get("groups")))
+    for reference, origin in site.constraints:
+        try:
+            imposed.include(reference, Source(), constraint=True)
+        except ValueError as error:
+            problems.add(origin, reference, error)
+    problems.raise_any()
+    imposed.layer.values.pop("require_hashes", None)
+    urls = [item.url for item in (*written.requirements, *written.constraints, *imposed.constraints) if item.url]
+    urls += [usable_url(channel) for channel in written.channels if channel.startswith("http")]  # for their logins
+    return dataclasses.replace(
+        written,
+        site_constraints=tuple(imposed.constraints),
+        indexes=dataclasses.replace(settings(), direct_urls=tuple(urls)),
+        site_files=(*site.files, *imposed.files),
+        variables=variables.used,
+        options=cast(SpecOptions, {name: value for name, value in options.items() if value}),
+    )
+
+
+def site_spec(**options: Unpack[SpecOptions]) -> Spec:
+    """The site's and the caller's settings, with no requirements."""
+    options.pop("extras", None)
+    options.pop("groups", None)
+    return read_spec([], **options)
+
+
+def written_spec(
+    spec: StrPath | InputFile, extras: Sequence[str] = (), groups: Sequence[str] = ()
+) -> tuple[Spec, dict[str, bool]]:
+    """What a file itself asks for, read with no site setting, secret or network; and `Reader.unfetched`."""
+    reader = Reader(Variables(), Problems(), None, offline=True)
+    written = _read(spec, reader, extras, groups)
+    reader.problems.raise_any()
+    return written, reader.unfetched
+
+
+def _read(
+    spec: StrPath | Sequence[str] | Lock | InputFile, reader: Reader, extras: Sequence[str], groups: Sequence[str]
+) -> Spec:
+    """Index options are left in `reader`, and bad lines in its `problems`."""
+    path = None
+    if isinstance(spec, Lock):
+        own = _locked(spec)
+    else:
+        file = spec if isinstance(spec, InputFile) else _open(spec)
+        path = file.path if file.name else None
+        if file.format in _NO_SPECS:
+            raise bad_input(file.name, *_NO_SPECS[file.format])
+        is_lock = file.format.is_lock
+        own = _locked(Lock.parse(file)) if is_lock else file.format.module.read_spec(file, reader, extras, groups)
+    return dataclasses.replace(
+        own,
+        requirements=tuple(reader.requirements),
+        constraints=tuple(reader.constraints),
+        extras=tuple(sorted(set(map(canonicalize_name, extras)))),
+        groups=tuple(sorted(set(map(canonicalize_name, groups)))),
+        path=path,
+        files=tuple(dict.fromkeys([*filter(None, [path]), *reader.files])),
+    )
+
+
+def _locked(lock: Lock) -> Spec:
+    return Spec(lock=lock, requires_python=lock.pylock.requires_python)
+
+
+def _open(spec: StrPath | Sequence[str]) -> InputFile:
+    if not isinstance(spec, str | os.PathLike):
+        lines = list(spec)
+        if not all(isinstance(line, str) for line in lines):
+            raise TypeError("a spec is a path, or a list of strings")
+        return InputFile(Format.REQUIREMENTS, "", Path(), "\n".join(line.rstrip("\r\n") for line in lines))
+    name = os.fspath(spec)
+    if fix := _OTHER_TOOLS.get(os.path.basename(name)):
+        raise bad_input(name, "not a format that envkit installs from", fix)
+    if os.path.isdir(os.path.abspath(name)):
+        raise bad_input(name, "a folder, not a file", "name its requirements.txt, pyproject.toml or pylock.toml")
+    if not os.path.lexists(name) and re.search(r"[=<>]=|[<>\n]|^[\w-]+$", name):
+        fix = "a spec is a file; from Python, requirements can also be given as a list of lines"
+        raise bad_input(name[:200], "no such file", fix)
+    return open_input(name)
+
+
+def _download(url: str, settings: IndexSettings) -> bytes:
+    from envkit._index.fetch import fetch_include  # few specs need it, and it is slow to import
+
+    return fetch_include(url, settings)

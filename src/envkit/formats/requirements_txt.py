@@ -1,0 +1,260 @@
+"""pip's requirement files, with their includes."""
+
+import optparse
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+from urllib.parse import urljoin
+
+from envkit._model.errors import EnvkitError, bad_input
+from envkit._model.files import MEGABYTE, decode, read_text
+from envkit._model.report import Finding, Report
+from envkit._model.spec import Requirement
+from envkit._model.text import redact
+from envkit.formats.addresses import absolute_url, is_url, written_path
+from envkit.formats.detection import LARGEST_TEXT, InputFile
+from envkit.formats.lock import EVERY
+from envkit.formats.parsing import parse_requirement
+from envkit.formats.settings import Layer
+from envkit.formats.spec import Spec
+from envkit.formats.variables import Variables
+
+DEEPEST_INCLUDE = 32
+LONGEST_LINE = 200_000
+
+_EDITABLE = re.compile(r"(?:--editable[ =]|-e)\s*")
+_INDEX_OPTION = re.compile(r"(-[if]|--(extra-)?index-url|--find-links|--trusted-host)[ =]*\S*$")
+_QUOTED = re.compile(r"""(["'])(.*)\1""")
+_CONTROL = re.compile("[\x00-\x1f\x7f]")
+_BLANK = re.compile(r"[^\S\n ]")
+_FIRST_OPTION = re.compile(r"(?:^| )(?=-)")
+_INVISIBLE = re.compile("[\ufeff\u200b]")
+_REFUSALS = {
+    "install_options": "--install-option is not supported",
+    "global_options": "--global-option is not supported",
+    "editables": "-e must start its line",
+}
+# ClearML writes `sys.version`; a remark such as "# Python 3.8.1 or later" asks for nothing.
+_CLEARML_HEADER = re.compile(r"\s*#\s*Python\s+(\d\.\d{1,2})\.\d+\S*(?:\s+[(|]|\s*$)", re.MULTILINE)
+_MOST_REPORTED = 100
+_LONGEST_QUOTE = 200
+_CREDENTIALS = re.compile(r"(?<![^\s/=])(?!\w+(?:\+\w+)?://)[^/\s]*:\S*@")
+
+# What a line that is no requirement usually turns out to be.
+_FIXES = {
+    r"[!%]?(python3? -m |uv )?(pip3?|conda) install\b": "leave out the command, and write one requirement a line",
+    r"[\w.-]+ ?= ?\d[^=]*$": "write == in place of =",
+    r"[\w.-]+=[^=]+=[^=]+$": "this is conda's form; write name==version",
+    r"[\w.-]+ +\d\S*$|Package +Version": "this looks like `pip list`; write name==version, as `pip freeze` does",
+    r"[\w.-]+ ?(==)? ?[\^~] ?\d": "write a range such as >=1.2,<2",
+    r"(<{7}|={7}|>{7})": "finish the merge: this is one of git's conflict markers",
+    r".*[^\x00-\x7f]": "retype the characters that are not ASCII, and save the file as UTF-8",
+    r"\w[\w.\[\]<>=!~+*-]*,? +[A-Za-z]": "write one requirement a line",
+}
+
+
+def read_spec(file: InputFile, reader: "Reader", extras: Sequence[str], groups: Sequence[str]) -> Spec:
+    refuse_parts(file, extras, groups)
+    reader.read(file.text, Source.of(file))
+    header = _CLEARML_HEADER.match(file.text)
+    return Spec(python=header[1] if header else None)
+
+
+def refuse_parts(file: InputFile, extras: Sequence[str], groups: Sequence[str]) -> None:
+    if {*extras, *groups} - {EVERY}:
+        raise bad_input(file.name or "the list of requirements", "only a project or a lock has extras and groups")
+
+
+class Problems:
+    """Bad lines, gathered so that one run reports them all."""
+
+    def __init__(self) -> None:
+        self._findings: list[Finding] = []
+
+    def add(self, origin: str, line: str, cause: object) -> None:
+        line = _CREDENTIALS.sub("****@", redact(line)[: 10 * _LONGEST_QUOTE])[:_LONGEST_QUOTE]
+        fixes = [fix for pattern, fix in _FIXES.items() if re.match(pattern, line)]
+        self.include(bad_input(origin, f"cannot read `{line}`: {str(cause)[: 5 * _LONGEST_QUOTE]}", *fixes[:1]))
+
+    def include(self, error: EnvkitError) -> None:
+        self._findings += error.report.findings
+        if len(self._findings) >= _MOST_REPORTED:
+            Report(self._findings, f"Stopped after {_MOST_REPORTED} bad lines.").raise_for_errors()
+
+    def raise_any(self) -> None:
+        Report(self._findings).raise_for_errors()
+
+
+class Source(NamedTuple):
+    """A file as messages name it, and its path or URL. A list of lines has neither."""
+
+    name: str = ""
+    location: Path | str | None = None
+
+    @classmethod
+    def of(cls, file: InputFile) -> "Source":
+        return cls(file.name, file.path) if file.name else cls()
+
+    @property
+    def folders(self) -> list[Path]:
+        """Where a relative path may start: pip means the working folder, and many writers mean the file's."""
+        return [Path(), self.location.parent] if isinstance(self.location, Path) else []
+
+    @property
+    def identity(self) -> str | None:
+        return os.path.realpath(self.location) if isinstance(self.location, Path) else self.location
+
+
+class Reader:
+    """Gathers what requirement files say. `fetch` gets an include that is a URL; `problems` gets the bad lines.
+
+    When `offline`, the variables for indexes and credentials need not be set, and `unfetched` maps each include that
+    is a URL to whether it holds only constraints.
+    """
+
+    def __init__(
+        self, variables: Variables, problems: Problems, fetch: Callable[[str], bytes] | None, *, offline: bool = False
+    ) -> None:
+        self.requirements: list[Requirement] = []
+        self.constraints: list[Requirement] = []
+        self.files: list[Path] = []
+        self.layer = Layer()
+        self.unfetched: dict[str, bool] = {}
+        self._variables, self.problems, self._fetch, self._offline = variables, problems, fetch, offline
+        self._open: list[Source] = []
+        self._done: set[tuple[str | None, bool]] = set()
+        self._size = 0
+
+    def read(self, text: str, source: Source, *, constraint: bool = False) -> None:
+        name = source.name or "the list of requirements"
+        self._size += len(text)
+        if self._size > LARGEST_TEXT:
+            raise bad_input(name, f"takes the spec past the limit of {LARGEST_TEXT // MEGABYTE} MB")
+        if "\0" in text:
+            raise bad_input(name, "not text: it holds zero bytes", "save it as UTF-8")
+        if isinstance(source.location, Path):
+            self.files.append(source.location)
+        self._done.add((source.identity, constraint))
+        self._open.append(source)
+        for number, line in _logical_lines(text):
+            origin = f"{source.name}:{number}" if source.name else f"line {number}"
+            try:
+                self._read_line(line, origin, source, constraint)
+            except ValueError as error:
+                self.problems.add(origin, line, error)
+        self._open.pop()
+
+    def include(self, reference: str, parent: Source, *, constraint: bool) -> None:
+        """Read the file that `parent` names, or raise ValueError. One named twice is read once."""
+        source = _locate(reference, parent)
+        if source.identity in [opened.identity for opened in self._open]:
+            names = [opened.name for opened in (*self._open, source) if opened.name]
+            raise ValueError(f"the includes form a cycle: {' -> '.join(names)}")
+        if len(self._open) > DEEPEST_INCLUDE:
+            raise ValueError(f"includes are nested deeper than the limit of {DEEPEST_INCLUDE}")
+        if self._offline and isinstance(source.location, str):
+            self.unfetched[source.location] = constraint
+        elif (source.identity, constraint) not in self._done:
+            self.read(self._text_of(source), source, constraint=constraint)
+
+    def _text_of(self, source: Source) -> str:
+        if isinstance(source.location, Path):
+            try:
+                return read_text(source.location, limit=LARGEST_TEXT)
+            except EnvkitError as error:
+                raise ValueError(error.report.findings[0].message) from None
+        if self._fetch is None:
+            raise ValueError("an include is not downloaded here; save the file and name its path")
+        return decode(self._fetch(str(source.location)))
+
+    def _read_line(self, line: str, origin: str, source: Source, constraint: bool) -> None:
+        if len(line) > LONGEST_LINE:
+            raise ValueError(f"longer than the limit of {LONGEST_LINE:,} characters")
+        if self._offline and _INDEX_OPTION.match(line):
+            return
+        line = self._variables.expand(line, secrets=not self._offline).strip()
+        if _CONTROL.search(line):
+            raise ValueError("it holds a control character")
+        editable = _EDITABLE.match(line)
+        text, *option_text = _FIRST_OPTION.split(line[editable.end() :] if editable else line, maxsplit=1)
+        options = _parse_options(option_text[0]) if option_text else {}
+        hashes = options.get("hashes", ())
+        if text:
+            quoted = _QUOTED.fullmatch(text.strip())
+            text = quoted[2] if quoted else text.strip()
+            requirement = parse_requirement(text, origin, source.folders, editable=bool(editable), hashes=hashes)
+            if constraint and (editable or not requirement.name):
+                raise ValueError("a constraint names a package, and is not editable")
+            (self.constraints if constraint else self.requirements).append(requirement)
+        elif hashes:
+            raise ValueError("--hash follows no requirement: end the line before it with a backslash")
+        elif editable:
+            raise ValueError("-e needs a path or a URL")
+        if options:
+            self.layer.add({**options, "require_hashes": hashes or options.get("require_hashes")}, source.folders[::-1])
+        for reference in options.get("requirements", ()):
+            self.include(reference, source, constraint=constraint)
+        for reference in options.get("constraints", ()):
+            self.include(reference, source, constraint=True)
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line with its continuations and without its comment. The parser's own way is quadratic in blanks."""
+    parts: list[str] = []
+    first = 0
+    for number, line in enumerate([*_BLANK.sub(" ", _INVISIBLE.sub("", text)).split("\n"), ""], start=1):
+        if not line and not parts:
+            continue
+        line = "" if line.startswith("#") else line.partition(" #")[0].rstrip()
+        first = first if parts else number
+        parts.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if whole := "".join(parts).strip():
+                yield first, whole
+            parts = []
+
+
+def _locate(reference: str, parent: Source) -> Source:
+    if isinstance(parent.location, str):
+        reference = urljoin(parent.location, reference)
+        if reference.startswith("file:"):
+            raise ValueError("a downloaded file cannot include a local one")
+    if is_url(reference) and not reference.startswith("file:"):
+        url = absolute_url(reference)
+        return Source(url.partition("?")[0].partition("://")[2].rpartition("@")[2], url)
+    path = written_path(reference)
+    folder = parent.location.parent if isinstance(parent.location, Path) else Path.cwd()
+    return Source(os.path.normpath(Path(parent.name).parent / path), folder / path)
+
+
+def _parse_options(text: str) -> dict[str, Any]:
+    """The options that are given, by pip's names for them; or a ValueError."""
+    # Most files have no option but hashes, and pip's parser takes longer to import than they take to read.
+    if all(word.startswith("--hash=") for word in text.split()):
+        return {"hashes": [word.removeprefix("--hash=") for word in text.split()]}
+    # A backslash here is a Windows path's, not an escape.
+    words = shlex.split(text.replace("\\", "/")) if '"' in text or "'" in text else text.split()
+    # Fresh values keep the shared parser's default lists empty.
+    values, rest = _parser().parse_args(words, optparse.Values())
+    if rest:
+        raise ValueError("text is left over after the options: put quotes round a path with spaces")
+    for name in vars(values).keys() & _REFUSALS.keys():
+        raise ValueError(_REFUSALS[name])
+    return vars(values)
+
+
+class _Parser(optparse.OptionParser):
+    def error(self, msg: str) -> NoReturn:
+        raise ValueError(msg)
+
+
+@cache
+def _parser() -> _Parser:
+    import pip_requirements_parser as grammar
+
+    options = [make() for make in (*grammar.SUPPORTED_OPTIONS, *grammar.SUPPORTED_OPTIONS_REQ)]
+    return _Parser(option_list=options, add_help_option=False)

@@ -1,0 +1,183 @@
+"""uv.lock."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from packaging.markers import Marker
+from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageSdist, PackageVcs, PackageWheel
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from envkit._model.errors import bad_input
+from envkit._model.spec import Requirement
+from envkit.formats.commands import in_folder
+from envkit.formats.detection import InputFile
+from envkit.formats.lock import EVERY, Graph, Lock, Origin
+from envkit.formats.packages import Edges, filename_in, note
+from envkit.formats.pylock import lock_toml, new_pylock
+
+Table = Mapping[str, Any]
+
+_EXTRA_TEST = re.compile(r"""\bextra *([=!])= *(["'])(.*?)\2""")
+# Where extras or groups conflict, uv tests for one as `extra-4-demo-cpu`: its kind, the length of its package's name,
+# that name and its own.
+_CONFLICT_ITEM = re.compile(r"(extra|group|project)-(\d+)-(.*)")
+
+
+def read_lock(file: InputFile) -> Lock:
+    data, path = lock_toml(file), file.path
+    if data["version"] != 1:
+        problem = f"its format is version {data['version']}, and envkit reads version 1"
+        raise bad_input(file.name, problem, "upgrade envkit")
+    entries, manifest = data.get("package", []), data.get("manifest", {})
+    members = {entry["name"]: entry for entry in entries if _is_member(entry, manifest.get("members", []))}
+    declared = [entry.get("metadata", {}) for entry in members.values()]
+    unowned_groups = manifest.get("dependency-groups", {})
+    recorded = [*manifest.get("requirements", []), *_flat(unowned_groups)]
+    recorded += [e for one in declared for e in (*one.get("requires-dist", []), *_flat(one.get("requires-dev", {})))]
+    extras = {name for one in members.values() for name in one.get("optional-dependencies", {})}
+    extras.update(name for one in declared for name in one.get("provides-extras", []))
+    groups = {*unowned_groups, *(name for one in declared for name in one.get("requires-dev", {}))}
+    groups.update(name for one in members.values() for name in one.get("dev-dependencies", {}))
+    pylock = new_pylock(
+        [*map(_package, entries)],
+        requires_python=SpecifierSet(data["requires-python"]),
+        environments=[*map(lock_marker, data.get("supported-markers", []))],
+        extras=sorted(extras),
+        dependency_groups=sorted(groups),
+        default_groups=sorted(groups & {"dev"}),
+    )
+    script = path.with_suffix("") if path.name.endswith(".py.lock") else None
+    folders = [_folder(entry["source"]) or "." for entry in members.values()] or ["."]
+    origin = Origin(
+        file.format,
+        file.name,
+        path,
+        f"uv lock --script {script.name}" if script else in_folder("uv lock", "--directory", path),
+        [script] if script else [Path(os.path.normpath(path.parent / f / "pyproject.toml")) for f in folders],
+        [_edge(edge) for edge in recorded if edge["name"] not in members],
+        extras=[EVERY],
+        groups=[EVERY],
+        overridden=frozenset(canonicalize_name(edge["name"]) for edge in manifest.get("overrides", [])),
+        exact=True,
+        universal=True,
+        conflicts=bool(data.get("conflicts")),
+    )
+    graph = Graph([*_roots(manifest, members)], [*map(_edges, entries)])
+    return Lock(pylock, path.parent, graph=graph, origin=origin)
+
+
+@lru_cache(maxsize=1024)
+def lock_marker(text: str) -> Marker:
+    """A marker with its tests of `extra` restated as the standard has them in a lock."""
+
+    def restated(test: re.Match[str]) -> str:
+        kind, name = "extra", test[3]
+        if item := _CONFLICT_ITEM.fullmatch(name):
+            kind, name = item[1], item[3][int(item[2]) + 1 :]
+        if kind == "project":
+            return f"os_name {'!=' if test[1] == '=' else '=='} ''"
+        return f"'{name}' {'in' if test[1] == '=' else 'not in'} {'extras' if kind == 'extra' else 'dependency_groups'}"
+
+    return Marker(_EXTRA_TEST.sub(restated, text))
+
+
+def _roots(manifest: Table, members: Table) -> Iterator[Requirement]:
+    """As `uv sync` has it: the project at the workspace's root, or every member where the root is no project."""
+    yield from map(_edge, manifest.get("requirements", []))
+    for group, edges in manifest.get("dependency-groups", {}).items():
+        yield from (_edge(edge, f"'{group}' in dependency_groups") for edge in edges)
+    has_root = any(_folder(entry["source"]) == "." for entry in members.values())
+    for name, entry in members.items():
+        scope = [f"'{EVERY}' in dependency_groups"] if has_root and _folder(entry["source"]) != "." else []
+        yield _edge({"name": name}, *scope)
+        for extra in entry.get("optional-dependencies", {}):
+            yield _edge({"name": name, "extra": [extra]}, *scope, f"'{extra}' in extras")
+        for group in entry.get("dev-dependencies", {}):
+            yield _edge({"name": name, "extra": [f"group {group}"]}, *scope, f"'{group}' in dependency_groups")
+
+
+def _is_member(entry: Table, listed: Sequence[str]) -> bool:
+    return entry["name"] in listed or _folder(entry["source"]) == "."
+
+
+def _folder(source: Table) -> str | None:
+    return source.get("editable") or source.get("virtual") or source.get("directory")
+
+
+def _flat(groups: Table) -> Iterator[Table]:
+    return (edge for edges in groups.values() for edge in edges)
+
+
+def _edge(edge: Table, *conditions: str) -> Requirement:
+    markers = " and ".join(f"({one})" for one in (*conditions, edge.get("marker")) if one)
+    return Requirement(
+        canonicalize_name(edge["name"]),
+        SpecifierSet(f"=={edge['version']}" if "version" in edge else ""),
+        frozenset(map(canonicalize_name, edge.get("extra") or edge.get("extras") or ())),
+        lock_marker(markers) if markers else None,
+    )
+
+
+def _edges(entry: Table) -> Edges:
+    edges = {
+        "": entry.get("dependencies", []),
+        **entry.get("optional-dependencies", {}),
+        **{f"group {group}": members for group, members in entry.get("dev-dependencies", {}).items()},
+    }
+    return {extra: [*map(_edge, members)] for extra, members in edges.items()}
+
+
+def _package(entry: Table) -> Package:
+    source = entry["source"]
+    forks = " or ".join(f"({marker})" for marker in entry.get("resolution-markers", []))
+    return Package(
+        name=canonicalize_name(entry["name"]),
+        version=Version(entry["version"]) if "version" in entry else None,
+        marker=lock_marker(forks) if forks else None,
+        tool=note(not_installed=["virtual"] if "virtual" in source else []),
+        **_source(entry, source),
+    )
+
+
+def _source(entry: Table, source: Table) -> dict[str, Any]:
+    if "git" in source:
+        parts = urlsplit(source["git"])
+        url, query = parts._replace(query="", fragment="").geturl(), dict(parse_qsl(parts.query))
+        revision, inside = query.get("rev") or query.get("tag") or query.get("branch"), query.get("subdirectory")
+        vcs = PackageVcs(
+            type="git", url=url, requested_revision=revision, commit_id=parts.fragment, subdirectory=inside
+        )
+        return {"vcs": vcs}
+    if folder := _folder(source):
+        return {"directory": PackageDirectory(path=folder, editable="editable" in source)}
+    wheels, sdist = entry.get("wheels", []), entry.get("sdist")
+    if "url" in source or "path" in source:
+        hashes, inside = _hashes(wheels[0] if wheels else sdist or {}), source.get("subdirectory")
+        return {
+            "archive": PackageArchive(
+                url=source.get("url"), path=source.get("path"), hashes=hashes, subdirectory=inside
+            )
+        }
+    registry = source["registry"]
+
+    def located(file: Table) -> dict[str, Any]:
+        url, path = file.get("url"), os.path.join(registry, file["path"]) if "path" in file else None
+        return {"name": filename_in(url or path or file["filename"]), "url": url, "path": path, "hashes": _hashes(file)}
+
+    return {
+        "index": registry if "://" in registry else None,
+        "wheels": [PackageWheel(**located(wheel)) for wheel in wheels] or None,
+        "sdist": None if sdist is None else PackageSdist(**located({"filename": "source.tar.gz", **sdist})),
+    }
+
+
+def _hashes(file: Table) -> dict[str, str]:
+    algorithm, _, digest = file.get("hash", "").partition(":")
+    return {algorithm: digest} if digest else {}

@@ -1,1 +1,0 @@
-"""`capture`: a working environment as a lock."""

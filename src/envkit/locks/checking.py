@@ -1,0 +1,264 @@
+"""`check_lock`: is a lock in step with its sources, its targets and other locks? None of it uses the network."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from pathlib import Path
+from typing import NoReturn
+
+from envkit._model.errors import InputError, bad_input
+from envkit._model.files import StrPath
+from envkit._model.report import Finding, Report
+from envkit._model.spec import Requirement
+from envkit._model.target import Target
+from envkit._model.text import counted, join_words
+from envkit._model.urls import Reference, local_path
+from envkit.formats.commands import argument, shown
+from envkit.formats.detection import Format, open_input
+from envkit.formats.lock import Lock, Origin, lock_in
+from envkit.formats.reading import written_spec
+from envkit.formats.settings import as_strings
+from envkit.formats.spec import Spec
+from envkit.locks import staleness
+from envkit.locks.differences import differences
+from envkit.locks.scope import Scope, target_flags
+
+
+def check_lock(
+    lock: StrPath | Lock,
+    *sources: StrPath | Lock,
+    targets: Sequence[Target] = (),
+    extras: Sequence[str] = (),
+    groups: Sequence[str] = (),
+) -> Report:
+    """Check a lock, offline, against its sources, its targets and other locks.
+
+    Args:
+        lock: What `Lock.read` takes, or a `Lock`.
+        *sources: Files that it must satisfy (default: those it records), and other locks that it must agree with.
+        targets: The machines that it must cover (default: those it records, or else this one).
+        extras: The extras of a pyproject.toml that it covers, where it does not record that.
+        groups: The same for dependency groups.
+
+    Raises:
+        InputError: A file is unreadable, or `lock` is no lock.
+
+    Example:
+        >>> print(check_lock("pylock.toml"))
+        pylock.toml satisfies requirements.txt and covers 2 targets
+    """
+    scope = _as_lock(lock, "the lock") or _refuse_as_lock(lock)
+    declared = [targets] if isinstance(targets, Target) else list(targets)
+    files, others = _sorted_out(scope, sources)
+    written = _read_sources(scope.origin, files, as_strings(extras), as_strings(groups))
+    relock = _relock(scope, files)
+    lists_files = bool(scope.lock.conda) or any(package.files for package in scope.lock.packages)
+    # Beside another lock, one that records no target may well be for another machine than this.
+    installing = scope.installing(declared) if declared or scope.lock.targets or files or not others else []
+    findings = [
+        *_stale(scope, written, declared, relock, alone=not others),
+        *staleness.conda_changes(scope, written.specs, relock),
+        *_uncovered(scope, installing, relock),
+        *_unusable_on_gpu(scope, declared),
+        *(finding for pair in combinations([scope, *others], 2) for finding in differences(*pair, declared)),
+    ]
+    if declared and scope.lock.packages and not lists_files:
+        findings.append(_unchecked(scope, "lists no files, so it cannot show that the targets have one"))
+    if not files and not others and not scope.is_own:
+        fix = f"name its source, or another lock: envkit check {argument(scope.name)} SOURCE"
+        findings.append(_unchecked(scope, "records no source to check it against", fix, fatal=not lists_files))
+    report = Report(findings)
+    covered = installing if lists_files else []
+    return Report(findings, _summary(scope, files, others, covered)) if report.ok else report
+
+
+def default_python(path: StrPath) -> str | None:
+    """The Python to check a lock on where only a platform is given: the lock's own, not the one that runs envkit."""
+    scope = _as_lock(path, "")
+    return scope.installing()[0].python if scope and not scope.lock.conda else None
+
+
+def _as_lock(given: StrPath | Lock, unnamed: str) -> Scope | None:
+    lock = given if isinstance(given, Lock) else lock_in(open_input(given))
+    return Scope.of(lock, unnamed) if lock else None
+
+
+def _uncovered(scope: Scope, targets: Sequence[Target], relock: str) -> Iterator[Finding]:
+    widened = f"{relock} {target_flags([*scope.lock.targets, *targets])}" if relock.startswith("envkit ") else ""
+    for target in targets:
+        for extras, groups in scope.choices:
+            selection = scope.lock.select(target, extras=extras, groups=groups, strict=False)
+            for gap in selection.gaps:
+                change = (
+                    f"require a {gap.subject} that has a file for it"
+                    if gap.mismatch
+                    else f"allow {target} in the sources"
+                )
+                fix = widened or f"{change}, then run: {relock}"
+                if gap.code == "python-version":
+                    fix = f"{relock} --python {target.python}"
+                if gap.code != "bad-input" or (extras, groups) == scope.choices[0]:  # extras may exclude each other
+                    yield Finding(
+                        "lock-uncovered", "error", gap.subject if gap.mismatch else str(target), gap.message, (fix,)
+                    )
+            for package in selection:
+                if mismatch := selection.source_builds.get(package.name):
+                    pinned = f"{package.name}=={package.version}"
+                    message = (
+                        f"{scope.name} has only the source of {pinned} for {target}\nWhat it has {mismatch.reason}."
+                    )
+                    yield Finding("source-build", "warning", package.name, message, (widened,) if widened else ())
+
+
+def _unusable_on_gpu(scope: Scope, targets: Sequence[Target]) -> Iterator[Finding]:
+    for target in (target for target in targets if target.cuda_driver or target.gpu):
+        from envkit.diagnosis.gpu import judge_gpu
+
+        pinned = (packages[0] for packages in scope.on(target).values())
+        yield from judge_gpu({one.name: one.version for one in pinned if one.version and one.entry}, target)
+
+
+def _sorted_out(scope: Scope, given: Sequence[StrPath | Lock]) -> tuple[list[Path], list[Scope]]:
+    """The files that the lock must satisfy, and the other locks."""
+    if not given:
+        for path in scope.origin.sources:
+            if not os.path.exists(path):
+                fix = f"restore it, or name the source: envkit check {argument(scope.name)} SOURCE"
+                raise bad_input(scope.name, f"it was made from {shown(path)}, which does not exist", fix)
+        return list(scope.origin.sources), []
+    recorded = _recorded(scope)
+    files: list[Path] = []
+    others: list[Scope] = []
+    for one in given:
+        is_recorded = not isinstance(one, Lock) and os.path.realpath(one) in recorded
+        other = None if is_recorded else _as_lock(one, "the other lock")
+        if isinstance(one, Lock) or (other and not _is_pinned_source(other, scope)):
+            others += filter(None, [other])
+        else:
+            files.append(Path(one))
+    # Some of the recorded sources stand for all, or what the rest ask for would seem to have been dropped.
+    if files and set(map(os.path.realpath, files)) < recorded:
+        files = [path for path in scope.origin.sources if os.path.exists(path)]
+    return files, others
+
+
+def _recorded(scope: Scope) -> set[str]:
+    return {os.path.realpath(path) for path in scope.origin.sources if os.path.exists(path)}
+
+
+def _is_pinned_source(other: Scope, scope: Scope) -> bool:
+    """A requirements.txt that is pinned by hand, beside a lock proper that names no source of its own."""
+    by_hand = (
+        other.origin.format is Format.PINNED
+        and not other.origin.sources
+        and Path(other.name).name.startswith("requirements")
+    )
+    return (
+        by_hand
+        and not scope.origin.sources
+        and (scope.origin.format is not Format.PINNED or scope.name.endswith(".lock"))
+    )
+
+
+def _relock(scope: Scope, files: Sequence[Path]) -> str:
+    """The lock's own command, or one that names the sources in hand if they are not the recorded ones."""
+    named = " ".join(map(argument, files))
+    is_recorded = set(map(os.path.realpath, files)) <= _recorded(scope)
+    if scope.is_own and not is_recorded:
+        return f"envkit lock {named} -o {scope.origin.command.removeprefix('envkit lock ')}"
+    return scope.origin.command.replace("SOURCE", named or "SOURCE")
+
+
+def _stale(
+    scope: Scope, sources: "_Sources", declared: Sequence[Target], relock: str, *, alone: bool
+) -> Iterator[Finding]:
+    intended = scope.intended(declared)
+    is_new_source = scope.is_own and relock != scope.origin.command
+    fix = f"{relock} {target_flags(scope.lock.targets)}" if is_new_source else relock
+    if not sources.specs:
+        if alone and scope.is_own:  # made from a list of lines, which it records
+            yield from staleness.unsatisfied(_pins_only(scope), Spec(tuple(scope.origin.requirements)), intended, fix)
+        return
+    merged = sources.merged()
+    yield from staleness.unsatisfied(scope, merged, intended, fix)
+    if sources.inherited:
+        yield from staleness.unsatisfied(_pins_only(scope), Spec(sources.inherited), intended, fix)
+    for name, spec in sources.specs.items():
+        yield from staleness.wrong_python(scope, spec, name, relock)
+    for url in sources.unfetched:
+        yield _unchecked(scope, f"was not checked against {url}, since a check uses no network")
+    # Without an include, what was dropped cannot be told from what the include asks for.
+    if not sources.lacks_requirements:
+        yield from staleness.dropped(scope, merged, join_words(sources.specs, "or"), intended, fix)
+
+
+def _pins_only(scope: Scope) -> Scope:
+    return dataclasses.replace(scope, origin=dataclasses.replace(scope.origin, exact=False, requirements=()))
+
+
+def _unchecked(scope: Scope, reason: str, *fixes: str, fatal: bool = False) -> Finding:
+    return Finding("undetermined", "error" if fatal else "warning", scope.name, f"{scope.name} {reason}", fixes)
+
+
+def _summary(scope: Scope, files: Sequence[Path], others: Sequence[Scope], covered: Sequence[Target]) -> str:
+    claims = [f"satisfies {join_words(map(shown, files))}"] if files else []
+    if covered:
+        claims.append(f"covers {covered[0] if len(covered) == 1 else counted(len(covered), 'target')}")
+    for other in others:
+        shared = len(scope.names & other.names)
+        claims.append(f"agrees with {other.name} on {counted(shared, 'shared package')}")
+    return f"{scope.name} {join_words(claims)}" if claims else ""
+
+
+@dataclass
+class _Sources:
+    """`inherited` are the dependencies of the local projects that the sources name, such as `-e .`."""
+
+    specs: dict[str, Spec] = field(default_factory=dict)
+    inherited: tuple[Requirement, ...] = ()
+    unfetched: list[str] = field(default_factory=list)
+    lacks_requirements: bool = False
+
+    def merged(self) -> Spec:
+        return Spec(
+            tuple(one for spec in self.specs.values() for one in spec.requirements),
+            tuple(one for spec in self.specs.values() for one in spec.constraints),
+        )
+
+
+def _read_sources(origin: Origin, files: Sequence[Path], extras: Sequence[str], groups: Sequence[str]) -> _Sources:
+    sources = _Sources()
+    for name in map(shown, files):
+        file = open_input(name)
+        parts = (extras or origin.extras, groups or origin.groups) if file.format is Format.PYPROJECT else ((), ())
+        sources.specs[name], unfetched = written_spec(file, *parts)
+        sources.unfetched += unfetched
+        sources.lacks_requirements |= not all(unfetched.values())
+    sources.inherited = tuple(one for project in sources.merged().requirements for one in _dependencies(project))
+    return sources
+
+
+def _dependencies(requirement: Requirement) -> Iterator[Requirement]:
+    reference = Reference.parse(requirement.url or "")
+    folder = None if reference.vcs else local_path(reference.url)
+    project = folder / (reference.subdirectory or "") / "pyproject.toml" if folder else None
+    if project is None or not os.path.isfile(project):
+        return
+    from envkit.formats.document import conditional
+
+    try:
+        listed = written_spec(shown(project), sorted(requirement.extras))[0].requirements
+    except InputError:
+        return  # only its build backend can tell its dependencies
+    conditions = frozenset([str(requirement.marker)] if requirement.marker else [])
+    # A build passes over [tool.uv.sources], so only names and versions are held against the lock.
+    yield from (conditional(one, conditions) for one in listed if not one.url)
+
+
+def _refuse_as_lock(path: object) -> NoReturn:
+    name = str(path)
+    loose = [one for one in written_spec(name)[0].requirements if not one.url and not one.pinned_version]
+    reason = f": {loose[0].located} is not pinned" if loose else ""
+    raise bad_input(name, f"not a lock{reason}", f"name the lock first: envkit check LOCK {argument(name)}")

@@ -1,1 +1,0 @@
-"""conda-lock.yml: reading, writing and making one."""

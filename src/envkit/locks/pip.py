@@ -1,0 +1,153 @@
+"""Locking pip's packages: from a spec and targets to a lock, or to the diagnosis of why there is none."""
+
+import dataclasses
+import logging
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envkit._interpreters import find_interpreter
+from envkit._model.errors import EnvkitError, error_for, failure
+from envkit._model.report import Finding, Report
+from envkit._model.spec import Requirement
+from envkit._model.target import Target
+from envkit._model.text import join_words
+from envkit._solver import Pin, Solution, solve
+from envkit._solver.catalog import Catalog, ProvidedCatalog
+from envkit.compatibility.tags import python_allowed
+from envkit.diagnosis.held_back import held_back
+from envkit.diagnosis.outcome import failure_report, review
+from envkit.formats.lock import Lock
+from envkit.formats.pylock import new_pylock, recorded_target
+from envkit.formats.spec import Spec
+from envkit.locks import markers
+from envkit.locks.pins import lock_entries
+
+logger = logging.getLogger(__name__)
+
+
+def lock_pip(
+    spec: Spec,
+    targets: Sequence[Target],
+    *,
+    build_python: Path | None,
+    preferred: Mapping[str, Version] | None = None,
+    allow_split: bool = False,
+    provided: Mapping[str, Version] | None = None,
+) -> Lock:
+    """`build_python` builds the source-only packages whose dependencies can be learnt in no other way.
+
+    `provided` packages are there already: their versions hold, and they get no entry.
+    """
+    preferred, provided = preferred or {}, provided or {}
+    for target in targets:
+        if not python_allowed(str(spec.requires_python or ""), target):
+            message = f"{spec.path or 'the spec'} needs Python {spec.requires_python}, which rules out {target}"
+            raise failure("python-version", target.python, message, "choose another --python")
+    logger.info("Resolving for %s", join_words(map(str, targets)))
+    with ProvidedCatalog(spec.indexes, provided, build_python) as catalog:
+        solutions = list(_solutions(spec, targets, catalog, preferred, allow_split))
+        pins = [pin for pin in _merged([solution for solution, _ in solutions]) if pin.name not in provided]
+        findings = [*_splits(pins)]
+        for solution, its_targets in solutions:
+            findings += [
+                *review(solution, spec, its_targets, catalog),
+                *held_back(solution, spec, catalog, kept=preferred),
+            ]
+        findings += _built_elsewhere(pins, catalog)
+        packages = lock_entries(pins, spec, targets, catalog)
+    table = {
+        "sources": [str(spec.path.absolute())] if spec.path else [],
+        "requirements": sorted({_recorded(requirement, pins) for requirement in spec.requirements} - {""}),
+        "constraints": sorted({_recorded(constraint, pins) for constraint in spec.constraints} - {""}),
+        "extras": sorted(spec.extras),
+        "groups": sorted(spec.groups),
+        "targets": [recorded_target(target) for target in targets],
+    }
+    oldest = SpecifierSet(f">=3.{min(target.python_version.minor for target in targets)}")
+    pylock = new_pylock(packages, table, environments=markers.environments(targets), requires_python=oldest)
+    # A GPU that cannot run a build does not stop it from being installed.
+    warnings = (dataclasses.replace(f, severity="warning") if f.severity == "error" else f for f in findings)
+    return Lock(pylock, Path.cwd(), Report(warnings))
+
+
+def _solutions(
+    spec: Spec, targets: Sequence[Target], catalog: Catalog, preferred: Mapping[str, Version], allow_split: bool
+) -> Iterator[tuple[Solution, Sequence[Target]]]:
+    outcome = solve(spec, targets, catalog, preferred=preferred)
+    if isinstance(outcome, Solution):
+        yield outcome, targets
+        return
+    groups = markers.alike(targets)
+    if not allow_split or len(groups) == 1:
+        report = failure_report(spec, targets, catalog)
+        note = "No marker tells these targets apart, so one lock cannot give them different versions: lock each alone."
+        raise error_for(Report(report.findings, note if allow_split and len(targets) > 1 else report.summary))
+    # Whatever can be shared stays shared: each group starts from the closest common choice.
+    closest = solve(spec, targets, catalog, preferred=preferred, lenient=True)
+    common = {**preferred, **(_wheel_versions(closest) if isinstance(closest, Solution) else {})}
+    for group in groups:
+        ((solution, _),) = _solutions(spec, group, catalog, common, allow_split)
+        common = {**_wheel_versions(solution), **common}
+        yield solution, group
+
+
+def _wheel_versions(solution: Solution) -> dict[str, Version]:
+    return {pin.name: pin.version for pin in solution.pins.values() if pin.kind == "wheel"}
+
+
+def _merged(solutions: Sequence[Solution]) -> list[Pin]:
+    merged: dict[tuple[str, Version], Pin] = {}
+    for pin in (pin for solution in solutions for pin in solution.pins.values()):
+        earlier = merged.get((pin.name, pin.version))
+        merged[pin.name, pin.version] = (
+            dataclasses.replace(pin, targets=earlier.targets + pin.targets) if earlier else pin
+        )
+    return [merged[key] for key in sorted(merged)]
+
+
+def _splits(pins: Sequence[Pin]) -> Iterator[Finding]:
+    for name, group in groupby(pins, key=lambda pin: pin.name):
+        lines = [f"{pin.version} for {join_words(map(str, pin.targets))}" for pin in group]
+        if len(lines) > 1:
+            yield Finding("version-split", "warning", name, "\n".join([f"{name} differs between targets", *lines]))
+
+
+def _built_elsewhere(pins: Sequence[Pin], catalog: Catalog) -> Iterator[Finding]:
+    """A setup.py may choose its dependencies by the system that runs it."""
+    here = Target().system.os
+    for pin in pins:
+        others = [str(target) for target in pin.targets if target.system.os != here]
+        if others and pin.release and catalog.was_built(pin.release):
+            message = f"what {pin} requires was learnt by building it here, and may differ for {join_words(others)}"
+            yield Finding(
+                "dependencies-unknown", "warning", pin.name, message, ("add what it needs there to the spec",)
+            )
+
+
+def _recorded(requirement: Requirement, pins: Sequence[Pin]) -> str:
+    """A requirement with no address in it: the package's own entry holds that."""
+    if requirement.url:
+        named = (pin.name for pin in pins if pin.direct and pin.direct.requirement.url == requirement.url)
+        requirement = dataclasses.replace(requirement, name=next(named, requirement.name), url=None)
+    return f"{requirement}{f' ; {requirement.marker}' if requirement.marker else ''}" if requirement.name else ""
+
+
+def builder(targets: Sequence[Target]) -> Path:
+    """The Python for builds that reveal dependencies: the first target's version if it is here, since they may vary."""
+    wanted = targets[0].python_version._replace(patch=None)
+    if wanted != Target().python_version._replace(patch=None) and wanted.minor >= 7:
+        try:
+            return find_interpreter(str(wanted)).executable
+        except EnvkitError:
+            pass  # most projects state their dependencies with markers, whichever Python builds them
+    return Path(sys.executable)
+
+
+def kept_pins(previous: Lock | None, released: Collection[str]) -> dict[str, Version]:
+    versions = previous.versions if previous else {}
+    return {name: found[0] for name, found in versions.items() if found and name not in released}
