@@ -87,7 +87,7 @@ class _Progress(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         line = printable(redact(record.getMessage()))
-        if not sys.stderr.isatty():
+        if self._spinner is None and not sys.stderr.isatty():  # a spinner puts its own stream in place
             click.echo(f"envkit: {line}", err=True)
             return
         from rich.console import Console

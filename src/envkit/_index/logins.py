@@ -45,7 +45,7 @@ class Logins:
         if from_keyring := self._from_keyring.get(closest):
             return from_keyring
         if closest.netloc not in self._from_netrc:
-            entry = get_netrc_auth(closest.geturl())
+            entry = get_netrc_auth(without_login(closest.geturl()))
             self._from_netrc[closest.netloc] = Login(*entry) if entry else None
         from_netrc = self._from_netrc[closest.netloc]
         return from_netrc if from_netrc and (not written or written.user == from_netrc.user) else written
