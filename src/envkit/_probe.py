@@ -1,8 +1,8 @@
 """Describe the Python that runs this file, as JSON.
 
 One file, the standard library alone, Python 3.6 and later: workers get it as text and need nothing installed.
-Its three parts are the machine, the installed files, and the surroundings. docs/fingerprints.md has the format.
-health/worker.py travels with this file, and uses its reading of the installed files.
+Its parts are the machine, the installed files, the system libraries that they need, and the process's settings.
+docs/fingerprints.md has the format. health/worker.py travels with this file, and uses its reading of the files.
 """
 
 # ruff: noqa: E402
@@ -19,10 +19,12 @@ if __name__ == "__main__":
     sys.path[:] = sys.path[_first:] + sys.path[:_first]
 
 import binascii
+import functools
 import hashlib
 import json
 import re
 import stat
+import struct
 import sysconfig
 import threading
 import time
@@ -32,7 +34,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Container, Iterable, Mapping
 
-GPU_SECONDS = 5
+GPU_SECONDS = 30  # without persistence mode, nvidia-smi wakes each GPU in turn
 HASH_LENGTH = 22  # 132 bits of a SHA-256, in the base64 that RECORD uses
 SEEDS = ("pip", "setuptools", "wheel")
 # What stands in place of a file's hash.
@@ -41,6 +43,7 @@ MISSING, UNREADABLE, GENERATED = "missing", "unreadable", "generated"
 FRAME = "@envkit"
 _FRAME_LENGTH = 460
 
+_NO_GPU_STATUSES = (6, 9, 12)  # nvidia-smi's: no device was found, no driver is loaded, none is installed
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _INIT = os.sep + "__init__.py"
 _BIN = ("bin/", "Scripts/")
@@ -61,31 +64,38 @@ _SETTINGS = """CUBLAS_WORKSPACE_CONFIG MKL_NUM_THREADS NVIDIA_TF32_OVERRIDE OMP_
     PYTHONHASHSEED PYTHONIOENCODING PYTHONOPTIMIZE PYTHONUTF8 PYTHONWARNINGS TZ"""
 _PATH_SETTINGS = "LD_LIBRARY_PATH LD_PRELOAD PYTHONHOME PYTHONPATH SSL_CERT_DIR"
 _PROXY_SETTINGS = "ALL_PROXY HTTP_PROXY HTTPS_PROXY NO_PROXY"
+# From elf.h.
+_PT_LOAD, _PT_DYNAMIC = 1, 2
+_DT_NEEDED, _DT_STRTAB, _DT_RPATH, _DT_RUNPATH, _DT_VERDEF, _DT_VERNEED = 1, 5, 15, 29, 0x6FFFFFFC, 0x6FFFFFFE
+_VER_FLG_WEAK = 2
 
 
 # The machine
 
 
+def _run(command: "list[str]", seconds: float, errors: bool = False, **options: "Any") -> "tuple[int | None, str]":
+    """A command's status, and its output, with `errors` if asked. The status is None if it cannot start or hangs."""
+    import subprocess
+
+    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+    try:
+        process = subprocess.Popen(
+            command, stdin=nowhere, stdout=pipe, stderr=subprocess.STDOUT if errors else nowhere, **options
+        )
+    except (OSError, ValueError):
+        return None, ""
+    try:
+        output = process.communicate(timeout=seconds)[0]
+    except subprocess.TimeoutExpired:
+        process.kill()  # and no waiting: a process that is stuck in a driver cannot be killed
+        return None, ""
+    return process.returncode, _native(output)
+
+
 def _output(command: "list[str]", seconds: float, **options: "Any") -> "str | None":
     """What a command prints, or None if it is missing, fails or hangs."""
-    import subprocess
-    import tempfile
-
-    try:
-        # A file, not a pipe: a process stuck in a driver cannot be killed, and would hold a pipe open.
-        with tempfile.TemporaryFile() as out:
-            process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.DEVNULL, **options
-            )
-            try:
-                status = process.wait(seconds)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                return None
-            out.seek(0)
-            return None if status else _native(out.read())
-    except (OSError, ValueError):
-        return None
+    status, output = _run(command, seconds, **options)
+    return output if status == 0 else None
 
 
 def _native(data: bytes) -> str:
@@ -102,17 +112,26 @@ def _which(command: str) -> "str | None":
 
 
 def gpus() -> "dict[str, Any]":
-    """The NVIDIA driver and devices; none where nvidia-smi is missing, fails or hangs."""
+    """The NVIDIA driver and devices. Where nvidia-smi says neither that nor that there are none, `unknown` says why."""
+    nothing: "dict[str, Any]" = {"driver": None, "devices": []}
     program, deadline = _which("nvidia-smi"), time.monotonic() + GPU_SECONDS
+    if not program:
+        return nothing
     for fields in ("driver_version,name,compute_cap", "driver_version,name"):  # drivers before 510 lack compute_cap
-        if not program or time.monotonic() >= deadline:
-            break
-        text = _output([program, "--query-gpu=" + fields, "--format=csv,noheader"], deadline - time.monotonic())
-        rows = re.findall(r"^(\d+(?:\.\d+)+), ([^,\r\n]+)(?:, (\d+\.\d)?.*)?\r?$", text or "", re.MULTILINE)
+        query = [program, "--query-gpu=" + fields, "--format=csv,noheader"]
+        status, text = _run(query, deadline - time.monotonic(), errors=True)
+        rows = re.findall(r"^(\d+(?:\.\d+)+), ([^,\r\n]+)(?:, (\d+\.\d)?.*)?\r?$", text, re.MULTILINE)
         if rows:
             devices = [{"name": name, "compute_capability": capability or None} for _, name, capability in rows]
             return {"driver": rows[0][0], "devices": devices}
-    return {"driver": None, "devices": []}
+        if status in _NO_GPU_STATUSES or (status == 0 and not text.strip()):
+            return nothing
+        if status is None:
+            hung = time.monotonic() >= deadline
+            what = "did not answer in {} s".format(GPU_SECONDS) if hung else "does not start"
+            return dict(nothing, unknown="nvidia-smi " + what)
+    said = text.strip().partition("\n")[0][:200]
+    return dict(nothing, unknown="nvidia-smi ended with status {}: {}".format(status, said or "no message"))
 
 
 def _libc() -> "tuple[str, str] | None":
@@ -698,6 +717,7 @@ def _installed(quick: bool) -> "tuple[dict[str, Any], dict[str, Any]]":
     )
     sources = {os.path.realpath(root) for each in distributions for root in each.roots}
     strays = _strays([folder for folder in folders if os.path.realpath(folder) not in sources], owned, quick)
+    libraries = _system_libraries(packages)
     hashes = finish_hashing()
     by_name: "dict[str, list[_Distribution]]" = {}
     for package in packages:
@@ -732,6 +752,7 @@ def _installed(quick: bool) -> "tuple[dict[str, Any], dict[str, Any]]":
         "shadows": {name: folder for name, (_, folder) in shadows.items()},
         "commands": _commands([script for each in chosen for script in each.scripts]),
         "ca_bundles": _ca_bundles(folders),
+        "libraries": libraries,
     }
     return identity, context
 
@@ -740,7 +761,190 @@ def _hash_stray(path: str) -> str:
     return _hash_bytes(_read(path).replace(os.fsencode(sys.prefix), b"")) if path.endswith(".pth") else _hash_file(path)
 
 
-# The surroundings
+# The system libraries
+
+# By library and hash: hundreds of binaries ask for the same few versions, and reading a name is the slow part.
+_version_names: "dict[str, dict[int, str]]" = {}
+
+
+class Elf:
+    """What a binary asks of the loader. Raises `OSError` or `ValueError` for a file that is not a dynamic ELF one.
+
+    `needed` maps each library to the symbol versions that it must have, and `search` is the RUNPATH or RPATH.
+    `defined` are the versions that the file itself provides; they are read only with `definitions`.
+    """
+
+    def __init__(self, path: str, definitions: bool = False) -> None:
+        self.needed: "dict[str, list[str]]" = {}
+        self.search: "list[str]" = []
+        self.defined: "set[str]" = set()
+        self._pages: "dict[int, bytes]" = {}
+        self._descriptor = os.open(path, _READ_FLAGS)
+        try:
+            self._parse(path.rpartition("/")[0] or ".", definitions)
+        except (struct.error, LookupError, OverflowError):
+            raise ValueError("damaged ELF file") from None
+        finally:
+            os.close(self._descriptor)
+
+    def _at(self, offset: int, size: int) -> bytes:
+        return bytes(getattr(os, "pread")(self._descriptor, min(size, 1 << 16), offset))  # noqa: B009 (not on Windows)
+
+    def _text(self, offset: int) -> str:
+        page, start = divmod(self._strings + offset, 4096)
+        data = self._pages.get(page) or self._pages.setdefault(page, self._at(page * 4096, 8192))  # so no name is cut
+        return data[start : data.index(0, start)].decode("utf-8", "surrogateescape")
+
+    def _parse(self, origin: str, definitions: bool) -> None:
+        header = self._at(0, 1024)
+        if header[:4] != b"\x7fELF":
+            raise ValueError("not an ELF file")
+        self.machine = header[4:6] + header[18:20]  # word size, byte order and instruction set
+        order, wide = "<" if header[5] == 1 else ">", header[4] == 2
+        start, count = struct.unpack_from(order + ("32xQ16xH" if wide else "28xI12xH"), header)
+        layout = order + ("I4xQQ8xQ16x" if wide else "III4xI12x")  # a segment's type, offset, address and size
+        size = count * struct.calcsize(layout)
+        table = header[start : start + size] if start + size <= len(header) else self._at(start, size)
+        segments = list(struct.iter_unpack(layout, table))
+
+        def offset_of(address: int) -> int:
+            for kind, offset, base, size in segments:
+                if kind == _PT_LOAD and base <= address < base + size:
+                    return int(address - base + offset)
+            raise ValueError("damaged ELF file")
+
+        _, start, _, size = {segment[0]: segment for segment in segments}[_PT_DYNAMIC]
+        entries = list(struct.iter_unpack(order + ("qQ" if wide else "iI"), self._at(start, size)))
+        tags = dict(entries)
+        self._strings = offset_of(tags[_DT_STRTAB])
+        self.needed = {self._text(value): [] for tag, value in entries if tag == _DT_NEEDED}
+        search = tags.get(_DT_RUNPATH, tags.get(_DT_RPATH))
+        if search is not None:
+            folders = self._text(search).replace("${ORIGIN}", "$ORIGIN").split(":")
+            self.search = [folder.replace("$ORIGIN", origin) for folder in folders if folder]
+        if _DT_VERNEED in tags:
+            self._read_needed_versions(self._at(offset_of(tags[_DT_VERNEED]), 8192), order)
+        if definitions and _DT_VERDEF in tags:
+            self._read_defined_versions(self._at(offset_of(tags[_DT_VERDEF]), 1 << 16), order)
+
+    def _read_needed_versions(self, table: bytes, order: str) -> None:
+        library, step, read_version = 0, 1, struct.Struct(order + "IH2xII").unpack_from
+        while step:
+            name, first, step = struct.unpack_from(order + "4xIII", table, library)
+            needed, place, further = self._text(name), library + first, 1
+            versions, known = self.needed.setdefault(needed, []), _version_names.setdefault(needed, {})
+            while further:
+                digest, flags, name, further = read_version(table, place)
+                if not flags & _VER_FLG_WEAK:
+                    versions.append(known.get(digest) or known.setdefault(digest, self._text(name)))
+                place += further
+            library += step
+
+    def _read_defined_versions(self, table: bytes, order: str) -> None:
+        place, step = 0, 1
+        while step:
+            first, step = struct.unpack_from(order + "12xII", table, place)
+            self.defined.add(self._text(struct.unpack_from(order + "I", table, place + first)[0]))
+            place += step
+
+
+def _elf(path: str, definitions: bool = False) -> "Elf | None":
+    try:
+        return Elf(path, definitions)
+    except (OSError, ValueError):
+        return None
+
+
+def _trace(libraries: "list[str]") -> "tuple[dict[str, str], list[str]] | None":
+    """Ask glibc's loader for these libraries as this Python would get them; none of their code runs.
+
+    Returns the path of each library that it loaded, and the names that it could not. None if it does not answer.
+    """
+    preload = " ".join([os.environ.get("LD_PRELOAD", ""), *libraries])
+    environ = dict(os.environ, LD_TRACE_LOADED_OBJECTS="1", LD_PRELOAD=preload, LD_DEBUG="", LC_ALL="C")
+    status, text = _run([os.path.realpath(sys.executable), "-S", "-c", ""], 60, errors=True, env=environ)
+    listed = re.findall(r"^\t(?:(\S+) => )?(.+) \(0x\w+\)$", text, re.MULTILINE)
+    fatal = re.findall(r"error while loading shared libraries: (.+?): ", text)
+    if status is None or not (listed or fatal):
+        return None
+    refused = set(re.findall(r"object '(.+)' from LD_PRELOAD cannot be", text)).intersection(libraries)
+    lacking = [*sorted(refused), *re.findall(r"^\t(\S+) => not found", text, re.MULTILINE), *fatal]
+    return {os.path.basename(name or path): path for name, path in listed}, [*map(os.path.basename, lacking)]
+
+
+def _outside_needs(packages: "list[_Package]", machine: bytes) -> "dict[str, dict[str, Any]]":
+    """Each library that a binary needs and does not bring, by its name or, if a RUNPATH leads to it, its path."""
+    binaries = {
+        package: [path for key, path in package.paths.items() if ".so" in key or "bin/" in key] for package in packages
+    }
+    names = {package: {path.rpartition("/")[2] for path in paths} for package, paths in binaries.items()}
+    every_name = set().union(*names.values())
+    inside = [sys.prefix, *(package.folder for package in packages if isinstance(package, _Distribution))]
+    own_folders = tuple({os.path.join(folder, "") for folder in inside if folder not in ("/", "/usr", "/usr/local")})
+    normal = functools.lru_cache(None)(os.path.normpath)
+    contents = functools.lru_cache(None)(lambda folder: set(_listing(folder)))
+    needs: "dict[str, dict[str, Any]]" = {}
+    for package, paths in binaries.items():
+        # The first file to need a library stands for its package in a finding, and a plug-in would make light of it.
+        for path in sorted(paths, key=lambda path: "/plugins/" in path):
+            binary = None if path.endswith((".py", ".pyi")) else _elf(path)
+            if binary is None or binary.machine != machine:
+                continue
+            for name in binary.needed.keys() - names[package]:
+                library = name
+                for folder in map(normal, binary.search):
+                    if name in contents(folder):
+                        library = folder + "/" + name
+                        break
+                if not library.startswith(own_folders):
+                    if library not in needs:
+                        needs[library] = {"needed_by": {}, "versions": set(), "bundled": name in every_name}
+                    needs[library]["needed_by"].setdefault(package.name, path.rpartition("/")[2])
+                    needs[library]["versions"].update(binary.needed[name])
+    return needs
+
+
+def _system_libraries(packages: "list[_Package]") -> "dict[str, Any] | None":
+    """The outside libraries that the binaries need, and what the loader finds. None where it cannot be asked."""
+    python = _elf(sys.executable) if sys.platform == "linux" and (_libc() or ("",))[0] == "glibc" else None
+    if python is None:
+        return None
+    needs = _outside_needs(packages, python.machine)
+    listable = [library for library in needs if not re.search("[ :]", library)]  # LD_PRELOAD's separators
+    together = _trace(listable) if listable else ({}, [])
+    if together is None:
+        return None
+    # What is lacking and was not asked for is some library's own need, and only asking for each one tells whose.
+    indirect = set(together[1]).difference(map(os.path.basename, needs))
+    libraries: "dict[str, Any]" = {}
+    for library, need in sorted(needs.items()):
+        name, (paths, lacking) = os.path.basename(library), together
+        if library not in listable:
+            paths, lacking = {name: library}, []
+        elif indirect or not (name in paths or name in lacking):  # a second name for one file is not listed
+            paths, lacking = _trace([library]) or together
+        path = library if os.path.isabs(library) and os.path.exists(library) else paths.get(name)
+        if path is None and name not in lacking:
+            path = name  # the loader gave up at one of its needs
+        found = _elf(path, definitions=True) if path and os.path.isabs(path) else None
+        entry = {
+            "path": path,
+            "needed_by": need["needed_by"],
+            "bundled": need["bundled"],
+            "versions": sorted(need["versions"]),
+            "missing_versions": sorted(need["versions"] - found.defined) if found and found.defined else [],
+            "missing_libraries": sorted(set(lacking) - {name}) if path and indirect else [],
+        }
+        libraries[name] = _worse(libraries[name], entry) if name in libraries else entry
+    return libraries
+
+
+def _worse(*entries: "dict[str, Any]") -> "dict[str, Any]":
+    """Of two copies of a library that different binaries get, the one that fails, if either does."""
+    return max(entries, key=lambda entry: (not entry["path"], entry["missing_libraries"], entry["missing_versions"]))
+
+
+# The settings
 
 
 def _commands(scripts: "list[str]") -> "dict[str, str | bool]":

@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from functools import partial
 from pathlib import Path
@@ -48,6 +49,21 @@ def test_taking_a_fingerprint(ml):
     )
     probe, own = map(int, run(sys.executable, "-c", measure, ml).split()[:2])
     amount("fingerprint with a 2 GB file, peak memory with the probe's", (probe + own) / 1000, " MB", goal=150)
+
+
+def test_what_the_system_libraries_add(ml):
+    """The peer is the same command, from a copy of envkit whose probe leaves them out."""
+    for name in ("with", "without"):
+        shutil.copytree(Path(envkit.__file__).parent, f"{name}/envkit")
+    probe, line = Path("without/envkit/_probe.py"), "libraries = _system_libraries(packages)"
+    assert line in probe.read_text()
+    probe.write_text(probe.read_text().replace(line, "libraries = None"))
+    for flags in ([], ["--quick"]):
+        take = partial(run, *ENVKIT, "fingerprint", "--python", ml, "-o", "worker.json", *flags)
+        ours, peer = partial(take, cwd="with"), partial(take, cwd="without")
+        compare(" ".join(["fingerprint", *flags]), ours, peer, peer_name="no system libraries", goal=1.2, rounds=21)
+        recorded = [envkit.Fingerprint.read(f"{name}/worker.json").context["libraries"] for name in ("with", "without")]
+        assert [bool(libraries) for libraries in recorded] == [True, False]
 
 
 def test_taking_a_fingerprint_by_number_of_files(tmp_path, scale):

@@ -82,6 +82,15 @@ def test_guard_holds_a_step_to_the_gpus_that_slurm_gave_it(slurm, head, change, 
     assert (result.returncode, f"error[{code}]" in result.stderr) == (78, True), result.stderr
 
 
+def test_a_job_without_gpus_may_be_submitted_from_one_with_them(slurm, submit, head):
+    assert submit("--gpus-per-node=1", "--wrap", "env > parent.env")[0] == 0
+    lines = (line.partition("=") for line in Path("parent.env").read_text().splitlines())
+    inherited = {name: value for name, _, value in lines if "GPU" in name or "VISIBLE" in name}
+    assert inherited["SLURM_GPUS_PER_NODE"] == "1"
+    status, output = submit("--wrap", f"env | grep GPU; envkit guard {head} --python {head} -- true", **inherited)
+    assert status == 0, output
+
+
 def test_dask_jobqueue_starts_its_workers_in_the_environment(slurm, tmp_path):
     require_installed("distributed", "dask-jobqueue")
     repack(tmp_path / "wheels", "distributed")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from envkit import compare, fingerprint
-from tests.fingerprints.environments import CERTIFICATE, Venv, call, found, program, usual_wheels
+from tests.fingerprints.environments import CERTIFICATE, Venv, altered, call, found, program, usual_wheels
 from tests.support.machine import PYTHONS, require
 from tests.support.packages import make_project, make_wheel
 
@@ -104,8 +104,7 @@ def test_shadowed_through_the_user_site(tmp_path):
 def test_stray_file(head, venv, file):
     venv.write(file, "import os\n")
     assert differences(head, venv)[0] == [("stray-file", file)]
-    came_with_python = file in head.identity["strays"]  # Debian's sitecustomize.py
-    assert ("different bytes" if came_with_python else "only on the head") in differences(venv, head)[1]
+    assert "only on the head" in differences(venv, head)[1]
 
 
 @pytest.mark.parametrize("leftover", ["0.9", "1.1"])
@@ -205,3 +204,14 @@ def test_commands_not_on_path(head, venv, monkeypatch):
     activated = fingerprint(venv)
     assert found(compare(activated, head)) == [("command-not-on-path", "alpha, alpha-tool and python")]
     assert found(compare(head, activated)) == []
+
+
+def test_debians_own_sitecustomize_is_no_difference_until_it_is_edited():
+    require(os.path.exists("/etc/debian_version") and os.path.exists("/usr/bin/python3"), "no Debian Python")
+    debian = fingerprint(Venv("debian", python="/usr/bin/python3"))
+    plain = altered(debian, lambda identity, _: identity["strays"].pop("sitecustomize.py"))
+    edited = altered(debian, lambda identity, _: identity["strays"].update({"sitecustomize.py": "x" * 22}))
+    for report in (compare(debian, plain, strict=True), compare(plain, debian, strict=True)):
+        assert (report.ok, report.summary) == (True, "the environments match")
+    for other in (debian, plain):
+        assert compare(other, edited).exit_status == 1

@@ -142,7 +142,9 @@ def test_default_is_the_running_python():
         (r"printf '552.22, NVIDIA RTX A4000, [N/A]\r\n'", "552.22", [None]),
         ("case $1 in *compute_cap) exit 2;; esac; echo '440.33, Tesla V100'", "440.33", [None]),
         ("echo 'NVIDIA-SMI has failed'; exit 9", None, []),
-        ("exec /bin/sleep 60", None, []),
+        ("echo 'No devices were found'; exit 6", None, []),
+        ("echo 'Driver/library version mismatch'; exit 18", "unknown", []),
+        ("exec /bin/sleep 60", "unknown", []),
         (None, None, []),
     ],
 )
@@ -154,7 +156,17 @@ def test_nvidia_smi(script, driver, devices, tmp_path, monkeypatch):
     start = time.monotonic()
     seen = _probe.gpus()
     assert time.monotonic() - start < 60
-    assert (seen["driver"], [device["compute_capability"] for device in seen["devices"]]) == (driver, devices)
+    assert ("unknown" if seen.get("unknown") else seen["driver"]) == driver
+    assert [device["compute_capability"] for device in seen["devices"]] == devices
+
+
+def test_gpus_that_are_unknown_are_not_said_to_be_alike(venv, tmp_path, monkeypatch):
+    program("bin/nvidia-smi", "echo 'Driver/library version mismatch'; exit 18")
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    taken = fingerprint(venv)
+    report = compare(taken, taken, strict=True)
+    assert (report.ok, report.summary) == (False, "the environments differ")
+    assert "worker: nvidia-smi ended with status 18: Driver/library version mismatch" in str(report)
 
 
 def test_gpus_reach_the_report_and_the_target(head, venv, tmp_path, monkeypatch):

@@ -54,7 +54,9 @@ def job(variables, visible):
         ({**STEP, "SLURM_GPUS_PER_TASK": "a100:2"}, "0", BLIND),
         ({**STEP, "SLURM_GPUS_PER_TASK": "2", "SLURM_GPU_BIND": "single:1"}, "0", FINE),
         ({"SLURM_JOB_ID": "7", "SLURM_GPUS": "2"}, None, FINE),  # salloc's shell
-        ({"SLURMD_NODENAME": "n1", "SLURM_GPUS_PER_NODE": "a100:2"}, None, LOOSE),
+        ({"SLURMD_NODENAME": "n1", "SLURM_GPUS_PER_NODE": "a100:2"}, None, FINE),  # inherited
+        ({"SLURMD_NODENAME": "n1", "SLURM_GPUS": "2"}, None, FINE),
+        ({"SLURMD_NODENAME": "n1", "SLURM_GPUS_ON_NODE": "2"}, None, LOOSE),
         (CONDOR, "0,3", FINE),
         (CONDOR, None, LOOSE),
         (CONDOR, "0,1,2", LOOSE),

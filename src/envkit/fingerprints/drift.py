@@ -1,4 +1,4 @@
-"""How two identities differ. Every difference here is an error."""
+"""How two identities differ. Every difference that can change what runs is an error."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,7 +7,7 @@ from typing import Any
 from envkit._model.report import Finding
 from envkit.fingerprints.answers import applies
 from envkit.fingerprints.document import Fingerprint
-from envkit.fingerprints.flaws import flaws, hidden_by, strays
+from envkit.fingerprints.flaws import added_strays, flaws, hidden_by, strays
 from envkit.fingerprints.wording import SAME_LOCK, beside, error, few, file_differences, some
 
 _SOURCE = "source:"
@@ -17,6 +17,9 @@ def drift(head: Fingerprint, worker: Fingerprint) -> list[Finding]:
     """Never empty if the digests differ."""
     if head.digest == worker.digest:
         return []
+    if {**head.identity, "strays": added_strays(head)} == {**worker.identity, "strays": added_strays(worker)}:
+        message = "the digests differ only by the sitecustomize.py that comes with Debian's Python"
+        return [Finding("stray-file", "info", "sitecustomize.py", message)]
     findings = list(_Pair(head, worker).findings())
     unexplained = [beside("the digest", head.digest[:12], worker.digest[:12])]
     return findings or [error("package-content", "environment", unexplained, SAME_LOCK)]

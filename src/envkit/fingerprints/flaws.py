@@ -1,12 +1,14 @@
 """What no sound install leaves behind: shadowed packages, duplicate metadata, shared files and strays."""
 
-import re
 from collections.abc import Collection, Iterator
 
 from envkit._model.report import Finding
 from envkit._model.text import join_words
 from envkit.fingerprints.document import Fingerprint
 from envkit.fingerprints.wording import error, few, file_differences
+
+# It only hands crashes to Ubuntu's bug reporter, if that is installed. An edited one is a stray like any other.
+DEBIANS_SITECUSTOMIZE = ("sitecustomize.py", "Q9gRJdkjdrGmnVOnESagQc")
 
 
 def flaws(this: Fingerprint, other: Fingerprint | None, side: str) -> Iterator[Finding]:
@@ -28,10 +30,9 @@ def flaws(this: Fingerprint, other: Fingerprint | None, side: str) -> Iterator[F
         yield error("package-duplicate", ", ".join(names), lines, "uninstall both, then install the one that you need")
 
 
-def added_strays(fingerprint: Fingerprint) -> list[str]:
-    """The stray files, without the sitecustomize.py that Debian's Python keeps in its standard library."""
-    in_library = re.search(r"(python3[.\d]*t?|Lib)$", fingerprint.context["strays"].get("sitecustomize.py", ""))
-    return sorted(fingerprint.identity["strays"].keys() - ({"sitecustomize.py"} if in_library else set()))
+def added_strays(fingerprint: Fingerprint) -> dict[str, str]:
+    """The stray files with their hashes, without the sitecustomize.py that comes with Debian's Python."""
+    return dict(sorted(fingerprint.identity["strays"].items() - {DEBIANS_SITECUSTOMIZE}))
 
 
 def hidden_by(fingerprint: Fingerprint, names: Collection[str]) -> set[str]:
@@ -42,13 +43,13 @@ def hidden_by(fingerprint: Fingerprint, names: Collection[str]) -> set[str]:
 def strays(head: Fingerprint, worker: Fingerprint, explained: Collection[str]) -> Iterator[Finding]:
     """One finding for each top-level name with stray files that differ, apart from the `explained` modules."""
     by_top: dict[str, list[tuple[str, str]]] = {}
-    for file, how in file_differences(head.identity["strays"], worker.identity["strays"]).items():
+    for file, how in file_differences(added_strays(head), added_strays(worker)).items():
         by_top.setdefault(file.partition("/")[0], []).append((file, how))
     for top, files in by_top.items():
         if top.partition(".")[0] in explained and not top.endswith(".pth"):
             continue
         file, how = files[0]
-        folder = (head if file not in worker.identity["strays"] else worker).context["strays"].get(top)
+        folder = (head if file not in added_strays(worker) else worker).context["strays"].get(top)
         if len(files) == 1:
             subject, lines = file, [f"{file} belongs to no package and can be loaded from {folder}: {how}"]
         else:

@@ -21,37 +21,39 @@ def grouped_report(
 ) -> Report:
     """`identity` is asked once for each digest, and `context` for each worker."""
     holders: dict[Finding, list[str]] = {}
-    groups: dict[str, list[str]] = {}
     differences: dict[str, list[Finding]] = {}
+    # Workers are alike if they have one digest and the same errors beside it, such as a system library that is missing.
+    alike: dict[tuple[str, frozenset[Finding]], list[str]] = {}
     silent: list[str] = []
     for name, answer in answers.items():
         if isinstance(answer, str):
             silent.append(name)
             findings = [error("worker-unreachable", name, [f"{name} did not answer: {answer}"], *_NO_ANSWER_FIXES)]
         else:
-            groups.setdefault(answer.digest, []).append(name)
             if answer.digest not in differences:
                 differences[answer.digest] = list(identity(answer))
-            findings = [*differences[answer.digest], *context(answer)]
+            findings = [
+                replace(f, severity="error") if strict and f.severity == "warning" and f.code not in ignore else f
+                for f in (*differences[answer.digest], *context(answer))
+            ]
+            errors = frozenset(finding for finding in findings if finding.severity == "error")
+            alike.setdefault((answer.digest, errors), []).append(name)
         for finding in findings:
             holders.setdefault(finding, []).append(name)
 
-    def final(finding: Finding) -> Finding:
+    def with_workers(finding: Finding) -> Finding:
         named = len(answers) > 1 and finding.code != "worker-unreachable"
-        message = f"{finding.message}\non: {some(holders[finding])}" if named else finding.message
-        severity = "error" if strict and finding.severity == "warning" else finding.severity
-        return replace(finding, message=message, severity=severity)
+        return replace(finding, message=f"{finding.message}\non: {some(holders[finding])}") if named else finding
 
-    errors = {digest: {f.code for f in found if f.severity == "error"} for digest, found in differences.items()}
-    matching = [name for digest, names in groups.items() if not errors[digest] for name in names]
-    excused = [name for digest, names in groups.items() if errors[digest] <= set(ignore) for name in names]
-    differing = [names for digest, names in groups.items() if errors[digest] - set(ignore)]
-    details = {
-        "groups": [{"digest": key, "matches": not errors[key], "workers": names} for key, names in groups.items()],
-        "unreachable": silent,
-    }
-    summary = _summary(len(matching), len(excused) - len(matching), differing, len(silent))
-    return Report((final(finding) for finding in holders if finding.code not in ignore), summary, details)
+    matching = sum(len(names) for (_, errors), names in alike.items() if not errors)
+    differing = [names for (_, errors), names in alike.items() if any(f.code not in ignore for f in errors)]
+    excused = len(answers) - len(silent) - matching - sum(map(len, differing))
+    groups = [{"digest": digest, "matches": not errors, "workers": names} for (digest, errors), names in alike.items()]
+    return Report(
+        (with_workers(finding) for finding in holders if finding.code not in ignore),
+        _summary(matching, excused, differing, len(silent)),
+        {"groups": groups, "unreachable": silent},
+    )
 
 
 def _summary(matching: int, excused: int, differing: list[list[str]], silent: int) -> str:

@@ -27,7 +27,7 @@ def against_pins(pins: Sequence[Package], worker: Fingerprint) -> Iterator[Findi
             finding = version_finding(name, expected, found and found["version"], where="in the lock")
             yield replace(finding, fixes=(*finding.fixes, _REBUILD))
     yield from flaws(worker, None, "worker")
-    if strays := added_strays(worker):
+    if strays := [*added_strays(worker)]:
         # A lock says nothing of other files, so they are no error.
         lines = ["files that belong to no package can be loaded on the worker", *few(strays)]
         yield warning("stray-file", some(strays), lines, "remove those that you did not mean to be there")
@@ -39,7 +39,8 @@ def _same_version(pin: Package, found: str) -> bool:
 
 def _content(pin: Package, worker: Fingerprint) -> Iterator[Finding]:
     found = worker.context["packages"][pin.name]
-    if found["altered"]:
+    # Publishers edit these after RECORD is written, as in torch 1.11.0, and nothing in them runs.
+    if any(not file.endswith((".dist-info/METADATA", ".dist-info/WHEEL")) for file in found["altered"]):
         lines = [f"{pin.name} {found['version']} was changed after it was installed on the worker"]
         fix = f"reinstall {pin.name}, bypassing the installer's cache"
         yield error("package-content", pin.name, lines + few(found["altered"]), fix, _REBUILD)

@@ -57,12 +57,24 @@ _CONTEXT = {
     "cpu_level": _OPTIONAL,
     "gpus": {"driver": _OPTIONAL, "devices": [{"name": str, "compute_capability": _OPTIONAL}]},
 }
+# Keys that the first release did not write.
+_LIBRARY = {
+    "path": _OPTIONAL,
+    "needed_by": _TEXTS,
+    "bundled": bool,
+    **{key: [str] for key in ("versions", "missing_versions", "missing_libraries")},
+}
+_ADDED = {"libraries": (type(None), {str: _LIBRARY}), "gpus": {"unknown": _OPTIONAL}}
 
 
 def misfit(document: Any) -> str | None:
     """Return the first place where `document` is not a fingerprint's identity and context, or None."""
     if place := _misfit(document, {"identity": _IDENTITY, "context": _CONTEXT}):
         return place
+    context = document["context"]
+    added = {"libraries": context.get("libraries"), "gpus": {"unknown": context["gpus"].get("unknown")}}
+    if place := _misfit(added, _ADDED):
+        return f"/context{place}"
     for part in ("packages", "conda"):
         if document["identity"][part].keys() - document["context"][part].keys():
             return f"/context/{part}/"

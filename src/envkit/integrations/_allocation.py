@@ -60,12 +60,8 @@ def _slurm(environ: Variables) -> Allocation | None:
     in_step = "SLURM_STEP_GPUS" in environ or "SLURM_STEP_ID" in environ
     # In a step, SLURM_JOB_GPUS is left over from the batch script, which may have run on another node.
     share = len(devices(environ.get("SLURM_STEP_GPUS" if in_step else "SLURM_JOB_GPUS", "")))
+    # Requests such as SLURM_GPUS_PER_NODE prove nothing: a job inherits those of the job or shell that submitted it.
     share = share or _number(environ.get("SLURM_GPUS_ON_NODE"))
-    verb = "was assigned"
-    if not share and not in_step and "SLURMD_NODENAME" in environ:  # salloc's shell has the request, but is on no node
-        alone = environ.get("SLURM_JOB_NUM_NODES", "1") == "1"
-        request = environ.get("SLURM_GPUS_PER_NODE") or (environ.get("SLURM_GPUS", "") if alone else "")
-        share, verb = sum(_number(part.rpartition(":")[2]) for part in request.split(",")), "requested"
     if not share:
         return None
     tasks = environ.get("SLURM_STEP_NUM_TASKS") or environ.get("SLURM_NTASKS") or ("unknown" if in_step else "1")
@@ -75,7 +71,7 @@ def _slurm(environ: Variables) -> Allocation | None:
         least = min(per_task, share)
     else:
         least = share if tasks == "1" and not binding else 1
-    return Allocation("Slurm", least, share, f"this Slurm job {verb} {_gpus(share)} on this node")
+    return Allocation("Slurm", least, share, f"this Slurm job was assigned {_gpus(share)} on this node")
 
 
 def _pbs(environ: Variables) -> Allocation | None:

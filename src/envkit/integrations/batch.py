@@ -22,7 +22,22 @@ def check_job(
     strict: bool = False,
     ignore: Iterable[str] = (),
 ) -> Report:
-    """What `envkit guard` checks: the environment of `python` against `expected`, and this job's GPUs."""
+    """Check what `envkit guard` checks: an environment against `expected`, and this job's GPUs.
+
+    Args:
+        expected: A fingerprint or a lock, the file of either, or an environment.
+        python: The environment to check, as a version, an interpreter or a folder. The default is the running one.
+        quick: Trust the installer's records, and so miss a file that was edited inside a package.
+        strict: Make the comparison's warnings errors.
+        ignore: Codes of findings to leave out.
+
+    Raises:
+        InputError: `expected` cannot be read.
+        EnvkitError: `python` is not found, or does not answer.
+
+    Example:
+        >>> check_job("head.json").raise_for_errors()  # doctest: +SKIP
+    """
     head, ignored = load_expected(expected, quick=quick), ignored_codes(ignore)
     here = fingerprint(python, quick=quick)
     report = compare_workers(head, {here.context["host"]: here}, strict=strict, ignore=ignored)
@@ -34,7 +49,18 @@ def check_job(
 
 
 def check_gpus(environ: Mapping[str, str] | None = None) -> Report:
-    """Hold the GPUs that this job requested and was assigned against those that it sees. Outside a job, all is well."""
+    """Compare the number of GPUs that the scheduler gave this job with the number that it sees.
+
+    Args:
+        environ: The job's variables. The default is this process's.
+
+    Returns:
+        A report with `gpu-not-visible`, `gpu-not-confined` or `gpu-misnamed`, or an empty one, as outside any job.
+
+    Example:
+        >>> check_gpus({"SLURM_JOB_GPUS": "2,3", "CUDA_VISIBLE_DEVICES": "0"}).findings[0].code
+        'gpu-not-visible'
+    """
     environ = os.environ if environ is None else environ
     job = allocation(environ)
     if job is None:
