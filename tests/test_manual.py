@@ -8,6 +8,8 @@ import pkgutil
 import re
 import subprocess
 import sysconfig
+import typing
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -53,9 +55,54 @@ def test_the_reference_lists_every_public_class_and_only_members_that_exist():
         known = {
             *dir(classes[name]),
             *inspect.get_annotations(classes[name]),
-            *classes[name].__init__.__code__.co_names,
+            *getattr(getattr(classes[name].__init__, "__code__", None), "co_names", ()),
         }
         assert set(re.findall(r"`(\w+)`", row)) <= known, name
+
+
+def public_functions():
+    """The public functions, and the methods and properties that the reference lists."""
+    rows = dict(re.findall(r"^\| `(envkit\.[\w.]+)` \| (.*)", REFERENCE, re.MULTILINE))
+    for name, value in public_objects().items():
+        if not inspect.isclass(value):
+            yield name, value
+        for member in ["__init__", *re.findall(r"`(\w+)`", rows[name])] if name in rows else ():
+            found = inspect.getattr_static(value, member, None)
+            found = getattr(found, "fget", None) or getattr(found, "func", None) or getattr(found, "__func__", found)
+            if inspect.isfunction(found):
+                yield f"{name}.{member}", found
+
+
+def test_public_annotations_can_be_read_and_name_only_public_types():
+    def classes_in(hint):
+        arguments = hint if isinstance(hint, list) else typing.get_args(hint)
+        return [*([hint] if inspect.isclass(hint) else []), *(one for part in arguments for one in classes_in(part))]
+
+    public = list(public_objects().values())
+    for name, function in public_functions():
+        hints = typing.get_type_hints(function)
+        assert hints.get("options") is not typing.Any, name
+        named = (one for hint in hints.values() for one in classes_in(hint) if one.__module__.startswith("envkit"))
+        private = [
+            one for one in named if one not in public and not (issubclass(one, dict) and typing.get_type_hints(one))
+        ]
+        assert name.endswith("__init__") or not private, name
+    for value in filter(inspect.isclass, public):
+        typing.get_type_hints(value)
+
+
+def test_each_public_function_has_an_example():
+    functions = {name: value for name, value in public_objects().items() if not inspect.isclass(value)}
+    assert [name for name, function in functions.items() if ">>>" not in function.__doc__] == []
+
+
+def test_the_options_that_integrations_pass_on_are_those_of_ensure_env():
+    own = [one.name for one in inspect.signature(envkit.ensure_env).parameters.values() if one.kind is one.KEYWORD_ONLY]
+    assert {*own, *envkit.SpecOptions.__annotations__} == set(envkit.EnsureOptions.__annotations__)
+
+
+def test_the_version_is_the_distributions():
+    assert envkit.__version__ == metadata.version("envkit")
 
 
 def test_the_reference_lists_every_command_with_its_flags():

@@ -7,12 +7,26 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
 import yaml
 
-from envkit import EnvkitError, Lock, Target, capture, check_lock, compare, ensure_env, list_envs, prune, resolve
+from envkit import (
+    EnvkitError,
+    Lock,
+    Target,
+    bundle,
+    capture,
+    check_lock,
+    compare,
+    ensure_env,
+    explain,
+    list_envs,
+    prune,
+    resolve,
+)
 from tests.bundles.conftest import digest_with_no_network, heavy_imports_of_a_reuse
 from tests.conda.conftest import write_environment
 from tests.support.machine import codes, envkit
@@ -162,3 +176,22 @@ def test_the_exact_python_from_head_to_worker(conda_forge, index):
     shutil.rmtree(head.python.resolve().parents[1] / "lib/python3.8/json")
     mended = ensure_env("requirements.txt", python="3.8.6", fetch_python=True, offline=True)
     assert mended.run(["python", "-c", "import json, left"]).returncode == 0
+
+
+def test_the_hosts_own_patch_is_honoured_when_it_is_asked_for(conda_forge, monkeypatch):
+    monkeypatch.setattr("envkit._model.target._own_python", lambda: "3.11.7")
+    write_environment("python=3.11")
+    asked = Target("3.11.7", "manylinux_2_28_x86_64")
+    assert resolve("environment.yml", targets=[asked]).pins["python"] == ["3.11.7"]
+    assert resolve("environment.yml", targets=[Target(platform=asked.platform)]).pins["python"] != ["3.11.7"]
+    Path("requirements.txt").touch()
+    with zipfile.ZipFile(bundle("requirements.txt", "job.envkit", target=asked)) as archive:
+        assert json.loads(archive.read("bundle.json"))["python"] == "3.11.7"
+
+
+def test_explain_judges_an_environment_file_and_its_pip_section(conda_forge):
+    linux = Target(platform="manylinux_2_28_x86_64")
+    assert explain(write_environment("python=3.11", "six", {"pip": ["python-dateutil"]}), target=linux).ok
+    assert codes(explain(write_environment("python=3.11", "six=0.0.99"), target=linux)) == ["no-such-version"]
+    report = explain(write_environment("python=3.11", {"pip": ["open3d==0.15.2"]}), target=linux)
+    assert codes(report, "error") == ["python-too-new"]

@@ -8,16 +8,16 @@ import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import envkit
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import MEGABYTE, StrPath, read_text, write_result
+from envkit._model.lazy import Unpack
+from envkit._model.options import StoreOptions, TaskOptions
 from envkit.environments.ensure import ensure_env
 from envkit.environments.env import Env
 from envkit.integrations._launcher import launcher_script
-
-if TYPE_CHECKING:
-    from envkit.locks import Lock
 
 __all__ = ["agent_settings", "ensure_task_env"]
 
@@ -39,6 +39,16 @@ os.execv(sys.executable, [sys.executable, "-u"] + words)
 """
 
 
+class _AgentOptions(StoreOptions, total=False):
+    python: StrPath | None
+
+
+class _BuildOptions(TaskOptions, total=False):
+    python: StrPath | None
+    original: bool
+    exact_patch: bool
+
+
 def ensure_task_env(
     task: Mapping[str, Any],
     *,
@@ -46,12 +56,23 @@ def ensure_task_env(
     original: bool = False,
     exact_patch: bool = False,
     python: StrPath | None = None,
-    **options: Any,
+    **options: Unpack[TaskOptions],
 ) -> Env:
-    """The environment of a task, given as its JSON. `options` are `ensure_env`'s.
+    """Build or reuse the environment of a ClearML task, from the packages and the Python that it recorded.
 
-    A task that records no packages gets the requirements.txt of its checkout, `repository`. `original` prefers the
-    packages as first recorded to an agent's later freeze. A recorded 3.8.5 means 3.8, unless `exact_patch`.
+    Args:
+        task: The task's JSON.
+        repository: Its checkout. A task that records no packages gets the requirements.txt there.
+        original: Prefer the packages as first recorded to an agent's later freeze.
+        exact_patch: Take a recorded 3.8.5 to mean that patch, and not any 3.8.
+        python: A Python in place of the recorded one.
+        **options: `ensure_env`'s.
+
+    Raises:
+        EnvkitError: As `ensure_env` does.
+
+    Example:
+        >>> env = ensure_task_env(task.export_task(), repository="checkout")
     """
     script = _part(task, "script")
     recorded = _part(script, "requirements")
@@ -67,10 +88,23 @@ def ensure_task_env(
     return ensure_env(spec, python=python or minor + (patch if exact_patch else "") or None, **options)
 
 
-def agent_settings(prebuilt: StrPath, spec: "StrPath | Sequence[str] | Lock" = (), **options: Any) -> dict[str, str]:
-    """The variables that make an agent run tasks in `prebuilt`, untouched. Raises unless it is sound and meets `spec`.
+def agent_settings(
+    prebuilt: StrPath, spec: "StrPath | Sequence[str] | envkit.Lock" = (), **options: Unpack[_AgentOptions]
+) -> dict[str, str]:
+    """The variables that make an agent run every task in one environment, untouched.
 
     The agent checks nothing: with a mistyped path it runs the system's Python, and with one variable it installs.
+
+    Args:
+        prebuilt: The environment's folder.
+        spec: What it must satisfy.
+        **options: `ensure_env`'s.
+
+    Raises:
+        EnvkitError: `prebuilt-unfit`, if it is damaged or does not satisfy `spec`.
+
+    Example:
+        >>> os.environ |= agent_settings("/opt/env", "requirements.txt")
     """
     reasons = [f"{os.fspath(prebuilt)} does not satisfy the spec"]
     try:
@@ -88,7 +122,7 @@ def agent_settings(prebuilt: StrPath, spec: "StrPath | Sequence[str] | Lock" = (
     raise failure("prebuilt-unfit", os.fspath(prebuilt), "\n".join([f"agents cannot use {prebuilt}", *reasons]))
 
 
-def answer_agent(rebuild: Sequence[str], **options: Any) -> None:
+def answer_agent(rebuild: Sequence[str], **options: Unpack[_BuildOptions]) -> None:
     """Do what the agent asks of its custom build script. `rebuild` is the command that does so again."""
     task = _read_task(_variable(TASK_VARIABLE))
     output, repository = _variable("CLEARML_CUSTOM_BUILD_OUTPUT"), Path(_variable("CLEARML_GIT_ROOT")).absolute()

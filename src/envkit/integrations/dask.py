@@ -9,8 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
+import envkit
 from envkit._model.errors import bad_input, failure
 from envkit._model.files import StrPath
+from envkit._model.lazy import Unpack
+from envkit._model.options import EnsureOptions
 from envkit._model.report import Finding, Report
 from envkit._store.entries import Notes
 from envkit._store.locking import Deadline
@@ -25,8 +28,8 @@ from envkit.integrations._extras import import_extra
 
 if TYPE_CHECKING:
     from distributed import Client
-
-    from envkit.locks import Lock
+else:
+    Client = Any  # so that annotations can be read without Dask
 
 __all__ = ["compare_cluster", "gate_report", "install_gate", "jobqueue_arguments", "probe_workers", "remove_gate"]
 
@@ -49,7 +52,21 @@ def compare_cluster(
     strict: bool = False,
     ignore: Iterable[str] = (),
 ) -> Report:
-    """Say how each worker differs from `expected` (default: this process's environment). Workers need no envkit."""
+    """Say how each worker differs from `expected`. Workers need no envkit.
+
+    Args:
+        client: A client, or the scheduler's address.
+        expected: As for `envkit.compare` (default: this process's environment).
+        python: The interpreter to look at on each worker (default: the worker's own).
+        timeout: The seconds that each worker has. One that does not answer is `worker-unreachable`.
+        quick: As for `envkit.compare`, and so are `strict` and `ignore`.
+
+    Raises:
+        EnvkitError: `expected` cannot be read, or Dask is not installed.
+
+    Example:
+        >>> compare_cluster(client, "head.json").raise_for_errors()
+    """
     head = _head(expected, quick)
     answers = probe_workers(client, python=python, quick=quick, timeout=timeout)
     return compare_workers(head, answers, strict=strict, ignore=ignore)
@@ -58,7 +75,17 @@ def compare_cluster(
 def probe_workers(
     client: "Client | str", *, python: str | None = None, quick: bool = False, timeout: float = TIMEOUT
 ) -> dict[str, Answer]:
-    """Each worker's fingerprint, or the reason that it gave none. `client` may be the scheduler's address."""
+    """By worker, its fingerprint or the reason that it gave none.
+
+    Args:
+        client: As for `compare_cluster`, and so are the others.
+
+    Raises:
+        EnvkitError: The address is malformed, or Dask is not installed.
+
+    Example:
+        >>> fingerprints = probe_workers("tcp://scheduler:8786", quick=True)
+    """
     distributed = import_extra("distributed", "dask")
     expression = worker_expression(python, quick=quick, timeout=timeout, defaults=_NANNY_VARIABLES)
     with contextlib.ExitStack() as connection:
@@ -84,8 +111,19 @@ def install_gate(
 ) -> Report:
     """From now on, close every worker that differs from `expected` before it is given a task.
 
-    Returns why workers that are already there were closed. Each refusal also reaches every client as a warning.
-    `expected` defaults to this process's environment. The scheduler needs envkit; the workers do not.
+    Each refusal also reaches every client as a warning.
+
+    Args:
+        client: As for `compare_cluster`, and so are the others.
+
+    Returns:
+        Why workers that are already there were closed.
+
+    Raises:
+        EnvkitError: `envkit-missing`, if the scheduler lacks this version of envkit. The workers need none.
+
+    Example:
+        >>> print(install_gate(client, "head.json"))
     """
     from envkit.integrations._dask_gate import Gate
 
@@ -101,7 +139,14 @@ def install_gate(
 
 
 def gate_report(client: "Client") -> Report:
-    """Why the gate has kept workers out so far. It waits for those that are being checked."""
+    """Why the gate has kept workers out so far. It waits for those that are being checked.
+
+    Raises:
+        InputError: The scheduler of `client` has no gate.
+
+    Example:
+        >>> gate_report(client).raise_for_errors()
+    """
     if not _has_gate(client):
         raise bad_input("gate_report", "this scheduler has no gate", "call install_gate first")
     report: Report = pickle.loads(_call_gate(client, "report"))
@@ -109,18 +154,35 @@ def gate_report(client: "Client") -> Report:
 
 
 def remove_gate(client: "Client") -> None:
-    """Let all workers in again. Without this, the gate lasts as long as the scheduler."""
+    """Let all workers into the scheduler of `client` again. Without this, the gate lasts as long as the scheduler.
+
+    Example:
+        >>> remove_gate(client)
+    """
     if _has_gate(client):
         _call_gate(client, "open")
 
 
 def jobqueue_arguments(
-    spec: "StrPath | Sequence[str] | Lock | Env", *, worker_command: str = "distributed.cli.dask_worker", **options: Any
+    spec: "StrPath | Sequence[str] | envkit.Lock | Env",
+    *,
+    worker_command: str = "distributed.cli.dask_worker",
+    **options: Unpack[EnsureOptions],
 ) -> dict[str, str]:
     """The keyword arguments that make a dask-jobqueue cluster start its workers in the environment of `spec`.
 
-    `options` are `ensure_env`'s. The worker command must start in the environment, and its Python and Dask must be
-    this process's. The store must be one that the compute nodes see; this process holds the lease until it ends.
+    The store must be one that the compute nodes see. This process holds the lease until it ends.
+
+    Args:
+        spec: As for `ensure_env`, or an `Env`.
+        worker_command: The module that starts a worker.
+        **options: `ensure_env`'s.
+
+    Raises:
+        EnvkitError: The worker command does not start there, or its Python or Dask is not this process's.
+
+    Example:
+        >>> cluster = SLURMCluster(cores=8, memory="16GB", **jobqueue_arguments("pylock.toml"))
     """
     with contextlib.ExitStack() as on_failure:
         env = spec if isinstance(spec, Env) else on_failure.enter_context(ensure_env(spec, **options))
@@ -148,7 +210,7 @@ def _unlike_this_process(workers: Fingerprint) -> Iterator[Finding]:
             yield Finding("package-version", "error", name, message, (f"pin {name}=={here} in the spec",))
 
 
-def _head(expected: "Expected | None", quick: bool) -> "Fingerprint | Lock":
+def _head(expected: "Expected | None", quick: bool) -> "Fingerprint | envkit.Lock":
     if expected is not None:
         return load_expected(expected, quick=quick)
     answer = read_answer(eval(worker_expression(quick=quick, defaults=_NANNY_VARIABLES), {}))  # as a worker is asked

@@ -3,20 +3,25 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TypedDict
 
 from nox.sessions import Session
 from nox.virtualenv import ProcessEnv
 
+import envkit
 from envkit._model.errors import EnvkitError
 from envkit._model.files import StrPath
-
-if TYPE_CHECKING:
-    from envkit._model.report import Report
-    from envkit.environments import Env
-    from envkit.locks import Lock
+from envkit._model.lazy import Unpack
+from envkit._model.options import EnsureOptions
+from envkit.environments.env import Env
 
 __all__ = ["check_lock", "use_env"]
+
+
+class _CheckOptions(TypedDict, total=False):
+    targets: "Sequence[envkit.Target]"
+    extras: Sequence[str]
+    groups: Sequence[str]
 
 
 class _StoredEnv(ProcessEnv):
@@ -24,7 +29,7 @@ class _StoredEnv(ProcessEnv):
 
     is_sandboxed = True
 
-    def __init__(self, env: "Env", variables: Mapping[str, str]) -> None:
+    def __init__(self, env: Env, variables: Mapping[str, str]) -> None:
         active = env.environ()
         changed = {
             name: active.get(name) for name in {*os.environ, *active} if active.get(name) != os.environ.get(name)
@@ -45,11 +50,19 @@ class _StoredEnv(ProcessEnv):
         return "envkit"
 
 
-def use_env(session: Session, spec: "StrPath | Sequence[str] | Lock", **options: Any) -> "Env":
-    """From here on, run the session's commands in the environment for `spec`. `options` are `ensure_env`'s.
+def use_env(session: Session, spec: "StrPath | Sequence[str] | envkit.Lock", **options: Unpack[EnsureOptions]) -> Env:
+    """From here on, run the session's commands in the environment for `spec`. A failure ends the session.
 
-    The Python is the session's own unless `python=` is given. Declare the session with `venv_backend="none"`, so that
-    nox makes no environment that goes unused.
+    Args:
+        session: One declared with `venv_backend="none"`, so that nox makes no environment that goes unused.
+        spec: As for `ensure_env`.
+        **options: `ensure_env`'s. The Python is the session's own unless `python` is given.
+
+    Example:
+        >>> @nox.session(venv_backend="none")
+        ... def tests(session):
+        ...     use_env(session, "pylock.toml")
+        ...     session.run("pytest")
     """
     from envkit.environments import ensure_env
 
@@ -69,8 +82,18 @@ def use_env(session: Session, spec: "StrPath | Sequence[str] | Lock", **options:
     return env
 
 
-def check_lock(session: Session, lock: "StrPath | Lock", *sources: "StrPath | Lock", **options: Any) -> "Report":
-    """Fail the session, saying why, unless `envkit.check_lock` passes with these arguments."""
+def check_lock(
+    session: Session, lock: "StrPath | envkit.Lock", *sources: "StrPath | envkit.Lock", **options: Unpack[_CheckOptions]
+) -> "envkit.Report":
+    """Fail the session, saying why, unless a lock is up to date.
+
+    Args:
+        session: The session to fail.
+        lock: As for `envkit.check_lock`, which also takes `sources` and `options`.
+
+    Example:
+        >>> check_lock(session, "pylock.toml", "requirements.in")
+    """
     from envkit import locks
 
     try:

@@ -46,7 +46,22 @@ def compare_nodes(
     strict: bool = False,
     ignore: Iterable[str] = (),
 ) -> Report:
-    """Say how each node differs from `expected` (default: this process's environment). Nodes need no envkit."""
+    """Say how each node differs from `expected`. Nodes need no envkit.
+
+    Args:
+        expected: As for `envkit.compare` (default: this process's environment).
+        address: The cluster. By default, this process's connection to Ray, or else the one that Ray finds by itself.
+        runtime_env: Look at each node as a task with this environment sees it.
+        python: The interpreter to look at on each node (default: the worker's own).
+        timeout: The seconds that the nodes have. One that does not answer is `worker-unreachable`.
+        quick: As for `envkit.compare`, and so are `strict` and `ignore`.
+
+    Raises:
+        EnvkitError: `expected` cannot be read, or Ray is not installed.
+
+    Example:
+        >>> compare_nodes("head.json").raise_for_errors()
+    """
     head = load_expected(sys.executable if expected is None else expected, quick=quick)
     answers = probe_workers(address, runtime_env=runtime_env, python=python, quick=quick, timeout=timeout)
     return compare_workers(head, answers, strict=strict, ignore=ignore)
@@ -60,9 +75,16 @@ def probe_workers(
     quick: bool = False,
     timeout: float = TIMEOUT,
 ) -> dict[str, Answer]:
-    """Each node's fingerprint as a task with `runtime_env` sees it, or the reason that it gave none.
+    """By node, its fingerprint or the reason that it gave none.
 
-    Without `address`, this uses the process's connection to Ray, or else the cluster that Ray finds by itself.
+    Args:
+        address: As for `compare_nodes`, and so are the others.
+
+    Raises:
+        EnvkitError: The address is malformed, or Ray is not installed.
+
+    Example:
+        >>> fingerprints = probe_workers("head:6379", quick=True)
     """
     ray = _import_ray()
     expression = worker_expression(python, quick=quick, timeout=timeout, defaults=_RAY_VARIABLES)
@@ -93,7 +115,16 @@ def ensure_runtime_env(
     """Ensure the environment of `spec` on every node, and return the `runtime_env` that runs tasks in it.
 
     Call it after `ray.init`. All nodes build from one lock, with the cluster's own Ray and Python, and hold the
-    environment until this job ends; a node that joins meanwhile does the same. The arguments are `ensure_env`'s.
+    environment until this job ends. A node that joins meanwhile does the same.
+
+    Args:
+        spec: As for `ensure_env`, and so are the others. It cannot be conda's.
+
+    Raises:
+        EnvkitError: A node could not build it. Each finding names its nodes.
+
+    Example:
+        >>> train.options(runtime_env=ensure_runtime_env("requirements.txt")).remote()
     """
     from envkit._store.inventory import digest_of
     from envkit._store.store import Store
