@@ -81,3 +81,21 @@ def test_a_workers_text_stays_text():
 def test_unreadable_input_is_status_2(arguments):
     result = envkit("compare", *arguments, "--json")
     assert (result.returncode, json.loads(result.stdout)["findings"][0]["code"]) == (2, "bad-input")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("train.py", "import torch\n"), ("package.json", '{"name": "app"}'), ("data.json", "[1]"), ("notes", "{ a")],
+)
+def test_a_file_of_another_kind_is_not_overwritten(head, name, text):
+    Path(name).write_text(text)
+    with pytest.raises(InputError, match="it exists, and is not a fingerprint"):
+        head.write(name)
+    assert Path(name).read_text() == text
+
+
+def test_an_older_fingerprint_is_overwritten_in_whatever_state(head):
+    for text in ("", "\n", head.dumps()[:9], head.dumps()[:300], json.dumps(head.to_dict(), sort_keys=True)):
+        Path("head.out").write_text(text, encoding="utf-16")
+        head.write("head.out")
+        assert Fingerprint.read("head.out") == head

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,10 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from envkit import EnvkitError
+from envkit import EnvkitError, ensure_env
 from envkit._model import temporary
-from envkit._model.folders import cache_folder, default_store
+from envkit._model.folders import cache_folder, default_store, searchable
 from envkit._model.temporary import remove_leftovers, temporary_folder
+from tests.environments.helpers import write
+from tests.support.machine import require
+from tests.support.packages import make_wheel
 
 
 @pytest.fixture
@@ -69,3 +73,45 @@ def test_another_machines_temporary_files_stay_until_they_are_old(tmp, monkeypat
         monkeypatch.setattr(temporary, "machine_id", lambda: "0" * 8)
         remove_leftovers(str(tmp))
         assert set(tmp.iterdir()) == {Path(recent), tmp / "envkit-notes"}
+
+
+@pytest.fixture
+def spec(isolated_settings):
+    tool = {"alpha/tool.py": "def main():\n    print('ran')\n"}
+    make_wheel("wheels", "alpha", files=tool, scripts={"alpha": "alpha.tool:main"})
+    return write("requirements.txt", "--no-index\n--find-links wheels\nalpha\n")
+
+
+@pytest.mark.parametrize("name", ["a:b", "it's $HOME", "long" * 50 + "/" + "er" * 100])
+def test_commands_run_in_the_environment_wherever_the_store_is(spec, name):
+    with ensure_env(spec, store=name, seed_pip="$" in name) as env:
+        for command in (["python", "-c", "import alpha"], ["alpha"], *([["pip", "--version"]] if "$" in name else [])):
+            env.run(command, check=True)
+    with ensure_env(spec, prebuilt=env.path, seed_pip="$" in name) as prebuilt:
+        assert prebuilt.origin == "prebuilt"
+        prebuilt.run(["python", "-c", "import alpha"], check=True)
+
+
+def test_a_colon_with_nowhere_to_link_from_is_refused(tmp_path, monkeypatch):
+    os.mkdir("t:mp")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "ca:che"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "t:mp"))
+    with pytest.raises(EnvkitError, match="PATH cannot hold"):
+        searchable("/a:b/bin")
+
+
+@pytest.mark.parametrize("home", [None, "/proc"])
+def test_a_job_with_no_home_that_it_can_write(index, tmp, home):
+    as_a_stranger = ["unshare", "--user", "--map-user=54321", "--map-group=54321"]
+    require(shutil.which("unshare") and not subprocess.call([*as_a_stranger, "true"]), "no user namespaces")
+    index.add("alpha")
+    write("requirements.txt", "alpha\n")
+    environ = {name: value for name, value in os.environ.items() if name not in ("HOME", "ENVKIT_STORE")}
+    store = ["--store", str(tmp / "store")] if home else []
+    for words in (
+        ["bundle", "requirements.txt", "-o", "a.envkit"],
+        ["run", "a.envkit", *store, "--", "python", "-c", "import alpha"],
+    ):
+        command = [*as_a_stranger, sys.executable, "-m", "envkit", *words]
+        subprocess.run(command, env=environ | ({"HOME": home} if home else {}), check=True)
+    assert sorted(os.listdir()) == ["a.envkit", "requirements.txt", "tmp"]

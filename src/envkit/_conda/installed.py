@@ -6,8 +6,8 @@ from pathlib import Path
 from envkit._model.conda import CondaDependency, CondaPackage
 from envkit._model.report import Finding
 from envkit.fingerprints import Fingerprint
-from envkit.fingerprints.drift import version_finding
-from envkit.fingerprints.wording import error, few
+from envkit.fingerprints.identity import version_finding
+from envkit.fingerprints.reports import error, few
 from envkit.formats.conda_specs import satisfies
 
 _REBUILD = "build the environment from the lock: `envkit ensure LOCK`"

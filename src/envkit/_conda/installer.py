@@ -11,11 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import platformdirs
-
 from envkit._conda.child import call, require_extra
 from envkit._model.conda import CondaPackage, storable_address
 from envkit._model.errors import failure
+from envkit._model.folders import default_store
 from envkit._model.indexes import IndexSettings
 from envkit._model.text import counted
 
@@ -141,7 +140,7 @@ def fetch_archives(packages: Sequence[CondaPackage], settings: IndexSettings, sp
 
 
 def cached_path(package: CondaPackage) -> Path:
-    return platformdirs.user_cache_path("envkit") / "conda-1" / (package.sha256 or package.md5) / package.filename
+    return Path(default_store(), "conda-1", package.sha256 or package.md5, package.filename)
 
 
 def is_sound(path: Path, package: CondaPackage) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +13,7 @@ from envkit._model.conda import DEFAULT_CHANNEL, CondaPackage, dependency_table,
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.target import PythonVersion, Target
+from envkit._model.temporary import temporary_folder
 from envkit._model.text import join_words, usable_url
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def solve_python(
     if settings.offline:
         message = f"Python {wanted or allowed} has not been fetched, and envkit is offline"
         raise failure("offline", "python", message, "run once without --offline, or use a bundle")
-    with tempfile.TemporaryDirectory(prefix="envkit-") as scratch:
+    with temporary_folder() as scratch:
         return call(_solve, wanted, allowed, machine, settings.cert, folder=scratch, timeout=timeout)
 
 

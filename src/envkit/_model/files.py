@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from envkit._model.errors import bad_input
+from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.temporary import temporary_name
 
 StrPath = str | os.PathLike[str]
@@ -68,3 +68,10 @@ def write_result(path: StrPath, data: bytes) -> None:
         write_atomically(path, data)
     except OSError as error:
         raise bad_input(os.fspath(path), f"cannot write it: {error.strerror}") from None
+
+
+def not_replaceable(path: StrPath, kind: str) -> EnvkitError:
+    """The error for an output that would overwrite a file of another kind."""
+    return bad_input(
+        os.fspath(path), f"it exists, and is not {kind}", "give the output another name, or delete this file"
+    )

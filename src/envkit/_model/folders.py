@@ -43,19 +43,21 @@ def cache_folder(name: str) -> str:
 
 
 def searchable(folder: str) -> str:
-    """A name for `folder` that PATH can hold: itself or, if it has PATH's separator in it, a link to it."""
+    """A name for a folder of programs that PATH can hold: itself or, if it has PATH's separator, one through a link."""
     if os.pathsep not in folder:
         return folder
     import hashlib
 
+    parent, name = os.path.split(folder)  # Python looks for its environment above the folder that it was started from
+    linked, name = (folder, "") if os.pathsep in name else (parent, name)
     try:
         links = cache_folder("links")
         links = _private_temporary_folder() if os.pathsep in links else links
-        link = os.path.join(links, hashlib.sha256(os.fsencode(folder)).hexdigest()[:24])
+        link = os.path.join(links, hashlib.sha256(os.fsencode(linked)).hexdigest()[:24])
         if os.pathsep not in link:
             with contextlib.suppress(FileExistsError):
-                os.symlink(folder, link, target_is_directory=True)
-            return link
+                os.symlink(linked, link, target_is_directory=True)
+            return os.path.join(link, name)
     except OSError:
         pass
     problem = f"PATH cannot hold a folder with {os.pathsep!r} in its name, and there is no place for a link to it"

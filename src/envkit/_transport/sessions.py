@@ -16,7 +16,7 @@ from typing import IO, Generic, TypeVar, cast
 
 from envkit._probe import FRAME
 from envkit.fingerprints.answers import TOO_LARGE, last_words
-from envkit.fingerprints.document import SIZE_LIMIT
+from envkit.fingerprints.fingerprint import SIZE_LIMIT
 
 Answer = TypeVar("Answer")
 

@@ -1,8 +1,10 @@
 """Creating an empty virtual environment."""
 
 import os
+import shlex
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
@@ -19,6 +21,7 @@ def create_venv(
 ) -> None:
     """uv is the quicker. virtualenv carries a pip, where uv would fetch one; uv seeds the Pythons it has dropped."""
     if seed_pip and _run_virtualenv(path, python, timeout, locks):
+        _quote_interpreter(path)
         return
     arguments = ["venv", "--no-project", "--allow-existing", "--python", python, "--link-mode", "copy", path]
     arguments += ["--seed", *["--no-index"] * settings.no_index] if seed_pip else []
@@ -40,3 +43,11 @@ def _run_virtualenv(path: str, python: str, timeout: float | None, locks: Sequen
         result = run_engine("virtualenv", command, environ, cwd=scratch, timeout=timeout, pass_fds=locks)
     raise_if_disk_full(redact(result.stdout + result.stderr), path)
     return result.returncode == 0 and any(os.path.isdir(f"{folder}/pip") for folder in site_packages(path))
+
+
+def _quote_interpreter(path: str) -> None:
+    """pip's scripts from virtualenv give a shell their Python in double quotes, where `$` and backticks act."""
+    python = os.path.join(path, "bin", "python")
+    for script in Path(path, "bin").glob("pip*") if set(path) & set('$`"') else ():
+        loose, quoted = os.fsencode(f'"{python}"'), os.fsencode(shlex.quote(python))
+        script.write_bytes(script.read_bytes().replace(loose, quoted, 1))

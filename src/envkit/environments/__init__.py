@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from envkit._store.pruning import StoredEnv, list_envs, prune
     from envkit.environments.comparing import compare, fingerprint
     from envkit.environments.ensure import ensure_env
     from envkit.environments.env import Env
-    from envkit.environments.upkeep import StoredEnv, list_envs, prune
     from envkit.shipping.bundles import bundle
 
 __all__ = ["Env", "StoredEnv", "bundle", "compare", "ensure_env", "fingerprint", "list_envs", "prune"]
@@ -21,6 +21,6 @@ if not TYPE_CHECKING:
             "comparing": ["compare", "fingerprint"],
             "ensure": ["ensure_env"],
             "env": ["Env"],
-            "upkeep": ["StoredEnv", "list_envs", "prune"],
+            "._store.pruning": ["StoredEnv", "list_envs", "prune"],
         },
     )

@@ -10,8 +10,8 @@ from packaging.pylock import Package
 from envkit._model.errors import EnvkitError
 from envkit._model.options import Supervision
 from envkit._model.releases import File
+from envkit._model.temporary import remove_tree
 from envkit._model.text import counted
-from envkit._store.entries import remove_tree
 from envkit._store.inventory import Inventory, walk
 from envkit._uv.installer import Installer, UnexplainedError, site_packages
 from envkit.environments.plan import Plan

@@ -75,19 +75,19 @@ def compare_workers(
     expected: Expected, answers: Mapping[str, Answer], *, strict: bool = False, ignore: Iterable[str] = ()
 ) -> Report:
     """The report for workers that have been asked: each has given its fingerprint, or a reason for giving none."""
-    from envkit.fingerprints.drift import drift
-    from envkit.fingerprints.groups import grouped_report
-    from envkit.fingerprints.surroundings import commands, surroundings
+    from envkit.fingerprints.context import commands, context_differences
+    from envkit.fingerprints.identity import identity_differences
+    from envkit.fingerprints.reports import grouped_report
 
     head = load_expected(expected)
     if not answers:
         return failure("undetermined", "workers", "there is no worker to compare", "name at least one").report
 
     def identity(worker: Fingerprint) -> Iterable[Finding]:
-        return drift(head, worker) if isinstance(head, Fingerprint) else _against_lock(head, worker)
+        return identity_differences(head, worker) if isinstance(head, Fingerprint) else _against_lock(head, worker)
 
     def context(worker: Fingerprint) -> Iterable[Finding]:
-        return surroundings(head, worker) if isinstance(head, Fingerprint) else commands({}, worker.context)
+        return context_differences(head, worker) if isinstance(head, Fingerprint) else commands({}, worker.context)
 
     return grouped_report(answers, identity, context, strict=strict, ignore=ignored_codes(ignore))
 
@@ -150,7 +150,7 @@ def unique_names(workers: Iterable[tuple[str, Value]]) -> dict[str, Value]:
 
 def _against_lock(lock: "envkit.Lock", worker: Fingerprint) -> Iterable[Finding]:
     from envkit._conda.installed import against_conda
-    from envkit.fingerprints.pins import against_pins
+    from envkit.fingerprints.locked import against_pins
 
     # Whichever installer put the files there; and conda's Python is compared as one of its packages.
     machine = worker.target.with_python(None) if lock.conda else replace(worker.target, pip=None)

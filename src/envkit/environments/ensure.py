@@ -69,6 +69,7 @@ def ensure_env(
         raise bad_input(f"timeout={timeout!r}", "expected a number of seconds above 0 and below a million")
     if python is not None and not isinstance(python, str | os.PathLike):
         raise bad_input(f"python={python!r}", "expected text or a path", "write a version in quotes, like '3.10'")
+    deadline = Deadline(timeout)
     request = Request(
         _normalised(spec),
         None if python is None else os.fspath(python),
@@ -78,8 +79,8 @@ def ensure_env(
         verify,
         refresh,
         build,
-        Store(store, shared_stores),
-        Deadline(timeout),
+        Store(store, shared_stores, deadline),
+        deadline,
         bool(fetch_python),
     )
     candidates = [prebuilt] if isinstance(prebuilt, str | os.PathLike) else list(prebuilt)

@@ -9,6 +9,7 @@ from typing import IO, Any, Literal, TypedDict
 import envkit
 from envkit._model import lazy
 from envkit._model.files import StrPath
+from envkit._model.folders import searchable
 from envkit._model.layout import is_conda, python_in
 from envkit._store.entries import Entry
 
@@ -117,7 +118,7 @@ class Env:
             from envkit._conda.activation import activation_variables
 
             environ |= activation_variables(self.path)
-        environ["PATH"] = os.pathsep.join([*folders, environ.get("PATH") or os.defpath])
+        environ["PATH"] = os.pathsep.join([*map(searchable, folders), environ.get("PATH") or os.defpath])
         environ.pop("VIRTUAL_ENV", None)
         if conda or os.path.isfile(os.path.join(self._folder, "pyvenv.cfg")):
             environ["CONDA_PREFIX" if conda else "VIRTUAL_ENV"] = self._folder

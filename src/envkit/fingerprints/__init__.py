@@ -1,5 +1,5 @@
 """Recording what an environment is, and saying how two differ."""
 
-from envkit.fingerprints.document import Fingerprint
+from envkit.fingerprints.fingerprint import Fingerprint
 
 __all__ = ["Fingerprint"]

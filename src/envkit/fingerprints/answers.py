@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from envkit._model.files import MEGABYTE
-from envkit.fingerprints.document import SIZE_LIMIT, Fingerprint
-from envkit.fingerprints.schema import misfit
+from envkit.fingerprints.fingerprint import SIZE_LIMIT, Fingerprint, misfit
 
 # A worker's fingerprint, or the reason that it gave none.
 Answer = Fingerprint | str

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 
 from envkit._model.report import Finding
 from envkit._model.text import join_words
-from envkit.fingerprints.document import Fingerprint
-from envkit.fingerprints.wording import error, few, file_differences
+from envkit.fingerprints.fingerprint import Fingerprint
+from envkit.fingerprints.reports import error, few, file_differences
 
 # It only hands crashes to Ubuntu's bug reporter, if that is installed. An edited one is a stray like any other.
 DEBIANS_SITECUSTOMIZE = ("sitecustomize.py", "Q9gRJdkjdrGmnVOnESagQc")

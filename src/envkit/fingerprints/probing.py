@@ -8,7 +8,7 @@ from pathlib import Path
 from envkit._model.errors import failure
 from envkit._model.files import StrPath
 from envkit.fingerprints.answers import last_words, read_answer
-from envkit.fingerprints.document import Fingerprint
+from envkit.fingerprints.fingerprint import Fingerprint
 
 TIMEOUT = 300.0
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envkit._model.files import MEGABYTE, StrPath, decode, read_text
+from envkit._model.files import MEGABYTE, StrPath, decode, not_replaceable, read_text
 
 LARGEST_TEXT = 10 * MEGABYTE
 CONDA_SUFFIXES = (".yml", ".yaml")
@@ -83,6 +83,24 @@ def sniff(path: str) -> Format | None:
     if decode(start).lstrip().startswith("{") and not path.lower().endswith(CONDA_SUFFIXES):
         return Format.FINGERPRINT
     return {".envkit": Format.BUNDLE, ".json": Format.FINGERPRINT}.get(os.path.splitext(path)[1].lower())
+
+
+def require_replaceable(path: StrPath, format: Format, kind: str) -> None:
+    """Raise an `InputError` if writing a text of `format`, called `kind`, would destroy a file of another format."""
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return
+    file = open_input(path)
+    if file.text.isspace():
+        return
+    if file.format is not format or (format is Format.REQUIREMENTS and _is_prose(file.text)):
+        raise not_replaceable(path, kind)
+
+
+def _is_prose(text: str) -> bool:
+    """Whatever is nothing else counts as requirements, but few of those have a second word with no operator between."""
+    lines = [line for line in map(str.strip, text.split("\n")) if line and line[0] not in "#-"]
+    wordy = [line for line in lines if re.match(r"[^\s=<>@;#\[]*\w[,.:]?\s+\w", line)]
+    return "\0" in text or 2 * len(wordy) > len(lines)
 
 
 def is_program(path: str) -> bool:

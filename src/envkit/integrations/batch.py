@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from envkit._model.files import StrPath
 from envkit._model.report import Finding, Report
-from envkit.environments.comparison import Expected, compare_workers, fingerprint, ignored_codes, load_expected
+from envkit.environments.comparing import Expected, compare_workers, fingerprint, ignored_codes, load_expected
 from envkit.integrations._allocation import Allocation, allocation, devices
 
 __all__ = ["check_gpus", "check_job"]

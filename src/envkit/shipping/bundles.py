@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions
 from envkit._model.report import log_findings
 from envkit._model.target import PythonVersion, Target
+from envkit._model.temporary import temporary_folder
 from envkit._model.text import counted, join_words
 from envkit.formats.bundle import CONDA_LOCK, PYLOCK, CondaRole, write_bundle
 from envkit.formats.conda_lock import conda_lock
@@ -85,7 +85,7 @@ def bundle(
     role: CondaRole | None = "environment" if lock.conda else "python" if conda else None
     try:
         # Beside the output, since the system's folder for temporary files may be small, or held in memory.
-        with tempfile.TemporaryDirectory(prefix=".envkit-", dir=path.absolute().parent) as scratch:
+        with temporary_folder(path.absolute().parent) as scratch:
             members = _gather(loaded, lock, selection, Path(scratch))
             logger.info("Writing %s", counted(len(members), "file"))
             write_bundle(path, selection.target.python if role else str(version), role, members)

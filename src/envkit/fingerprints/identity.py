@@ -6,14 +6,14 @@ from typing import Any
 
 from envkit._model.report import Finding
 from envkit.fingerprints.answers import applies
-from envkit.fingerprints.document import Fingerprint
+from envkit.fingerprints.fingerprint import Fingerprint
 from envkit.fingerprints.flaws import added_strays, flaws, hidden_by, strays
-from envkit.fingerprints.wording import SAME_LOCK, beside, error, few, file_differences, some
+from envkit.fingerprints.reports import SAME_LOCK, beside, error, few, file_differences, some
 
 _SOURCE = "source:"
 
 
-def drift(head: Fingerprint, worker: Fingerprint) -> list[Finding]:
+def identity_differences(head: Fingerprint, worker: Fingerprint) -> list[Finding]:
     """Never empty if the digests differ."""
     if head.digest == worker.digest:
         return []

@@ -6,8 +6,8 @@ from typing import Any
 
 from envkit._model.report import Finding
 from envkit._model.text import join_words
-from envkit.fingerprints.document import Fingerprint
-from envkit.fingerprints.wording import beside, error, one_line, some, warning
+from envkit.fingerprints.fingerprint import Fingerprint
+from envkit.fingerprints.reports import beside, error, one_line, some, warning
 
 Context = Mapping[str, Any]
 
@@ -16,7 +16,7 @@ _DRIVER_LIBRARIES = ("libcuda.so", "libcudadebugger.", "libnvcuvid.", "libnvidia
 _PRELOADED = ("libcu", "libnv", "libnccl")
 
 
-def surroundings(head: Fingerprint, worker: Fingerprint) -> Iterator[Finding]:
+def context_differences(head: Fingerprint, worker: Fingerprint) -> Iterator[Finding]:
     ours, theirs = head.context, worker.context
     yield from _ca_bundles(ours["ca_bundles"], theirs["ca_bundles"])
     if ours["locale"] != theirs["locale"]:

@@ -7,10 +7,10 @@ from packaging.pylock import Package
 from packaging.utils import canonicalize_version
 
 from envkit._model.report import Finding
-from envkit.fingerprints.document import Fingerprint
-from envkit.fingerprints.drift import version_finding
+from envkit.fingerprints.fingerprint import Fingerprint
 from envkit.fingerprints.flaws import added_strays, flaws
-from envkit.fingerprints.wording import error, few, some, warning
+from envkit.fingerprints.identity import version_finding
+from envkit.fingerprints.reports import error, few, some, warning
 
 _REBUILD = "or build the environment from the lock: `envkit ensure LOCK`"
 
