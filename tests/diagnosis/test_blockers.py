@@ -51,8 +51,8 @@ def test_a_fix_is_the_nearest_release_that_resolves_with_the_other_pins(index):
         if version != 5:
             index.add("tool", f"{version}.0", requires=["base==1.0" if version in (1, 2, 8, 9, 11) else "base==2.0"])
     assert only(explain(["tool==5.0", "base==1.0"], target=linux()), "python-too-new").fixes == (
-        "use tool==2.0, the nearest older release that fits (resolves with your other pins)",
         "use tool==8.0, the nearest newer release that fits (resolves with your other pins)",
+        "use tool==2.0, the nearest older release that fits (resolves with your other pins)",
         "use Python 3.8 (everything resolves there as written)",
     )
 
@@ -110,6 +110,37 @@ def test_a_conflict_that_no_one_project_shows_still_names_the_lines(index):
     assert codes(report) == ["conflict"]
     assert "a (line 1)" in str(report)
     assert "b (line 2)" in str(report)
+
+
+@pytest.mark.parametrize("deeper", [False, True])
+def test_a_conflict_that_another_release_would_avoid_is_not_blamed(index, deeper):
+    index.add("top", requires=["mid"])
+    index.add("mid", "1.0", requires=["lib"])
+    index.add("mid", "2.0", requires=["lib>=2"])
+    index.add("lib", "1.0", requires=["under"] if deeper else ["num>=2"])
+    index.add("lib", "2.0")
+    index.add("under", requires=["num>=2"])
+    index.add("num", "1.0")
+    index.add("num", "2.0")
+    finding = only(explain(["top==1.0", "lib==1.0", "num==1.0"], target=linux()), "conflict")
+    assert finding.subject == "num"
+    assert "num==1.0 (line 3) conflicts with num>=2 (required by lib==1.0 (line 2)" in finding.message
+    assert "mid" not in str(finding)
+
+
+def test_where_only_a_pre_release_fits_that_is_said(index):
+    index.add("app", requires=["lib"])
+    index.add("lib", "1.0", requires=["num>=2"], tag=cpython(11))
+    index.add("lib", "2.0rc1")
+    index.add("num", "1.0")
+    index.add("num", "2.0")
+    conflict = only(explain(["app", "num==1.0"], target=linux()), "conflict")
+    assert "Only a pre-release fits" in conflict.message
+    assert conflict.fixes[0] == "use lib==2.0rc1, as only a pre-release fits (resolves with your other pins)"
+    assert "lib==2.0rc1 (required by app)" in only(explain(["app"], target=linux("3.12")), "pre-release").message
+    assert codes(explain(["lib>=2.0rc1"], target=linux("3.12"))) == []
+    unfit = only(explain(["lib==1.0"], target=linux("3.12")), "python-too-new")
+    assert unfit.fixes[0] == "use lib==2.0rc1, as only a pre-release fits (resolves)"
 
 
 def test_with_a_source_archive_the_cause_is_a_warning_and_no_code_runs(meshes, tmp_path):

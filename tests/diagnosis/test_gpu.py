@@ -4,13 +4,13 @@ from packaging.version import Version
 from envkit import Target, explain, resolve
 from envkit.compatibility import cuda
 from envkit.compatibility.cuda_tables import TORCH_BUILDS
-from envkit.diagnosis.outcome import gpu_findings
+from envkit.diagnosis.gpu import judge_gpu
 from tests.diagnosis.conftest import linux, only
 from tests.support.machine import codes
 
 
 def judged(pins, target):
-    return gpu_findings({name: Version(v) for name, v in (pin.split("==") for pin in pins.split())}, target)
+    return judge_gpu({name: Version(v) for name, v in (pin.split("==") for pin in pins.split())}, target)
 
 
 @pytest.mark.parametrize(
@@ -31,6 +31,12 @@ def judged(pins, target):
         ("torch==9.0.0", linux(gpu="sm_86"), ["gpu-unknown"]),
         ("torch==9.0.0+cu170", linux(gpu="sm_86", cuda_driver="600.1"), ["gpu-unknown", "gpu-unknown"]),
         ("torch==2.1.0", Target("3.11", "win_amd64", gpu="sm_86"), ["cpu-only-build"]),
+        ("torch==2.10.0", Target("3.11", "manylinux_2_28_aarch64", gpu="sm_90"), ["cpu-only-build"]),
+        ("torch==2.12.0", Target("3.11", "manylinux_2_28_aarch64", gpu="sm_90"), []),
+        ("torch==2.12.0", Target("3.11", "manylinux_2_28_aarch64", cuda_driver="570.1"), ["driver-too-old"]),
+        ("torch==2.8.0+cu129", linux(gpu="sm_70"), []),
+        ("torch==2.8.0+cu129", linux(gpu="sm_61"), ["gpu-unsupported"]),
+        ("torch==2.13.0+cu129", linux(gpu="sm_70"), ["gpu-unsupported"]),
         ("cupy-cuda12x==13.0", linux(cuda_driver="470.1"), ["driver-too-old"]),
         ("jaxlib==0.4.20+cuda12.cudnn89", linux(cuda_driver="470.1"), ["driver-too-old"]),
         ("nvidia-cuda-runtime==13.0.48 nvidia-cublas==13.0", linux(cuda_driver="570.1"), ["driver-too-old"]),

@@ -27,7 +27,8 @@ CODES = (
     *("freeze-artifact", "conflict"),
     # Installs, but
     *("driver-too-old", "gpu-unsupported", "gpu-unknown", "cpu-only-build", "yanked", "source-build"),
-    *("dependencies-unknown", "held-back", "setting-ignored"),
+    *("dependencies-unknown", "held-back", "setting-ignored", "pre-release", "unknown-extra", "cuda-mixed"),
+    *("abi-mismatch", "package-clash"),
     # Locks
     *("lock-stale", "lock-differs", "lock-uncovered", "version-split", "not-reproducible"),
     # Building an environment

@@ -84,6 +84,11 @@ class Finding:
         )
 
     @property
+    def headline(self) -> str:
+        """The first line of `message`."""
+        return self.message.partition("\n")[0]
+
+    @property
     def edits(self) -> tuple[dict[str, Any], ...]:
         """The line changes that apply the fixes: `fix` (an index into `fixes`), `file`, `line`, `old`, `new`, `tried`.
 

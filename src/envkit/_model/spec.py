@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.specifiers import SpecifierSet
@@ -20,16 +20,18 @@ if TYPE_CHECKING:
 class Line(NamedTuple):
     """Where a user wrote a requirement. `text` is line `number` as it stands in `file`, which is None for a list.
 
-    `written` is the requirement itself within that line, before variables are filled in. `quoted` says that it is a
-    string of a TOML or YAML list. `continued` holds the further lines that a backslash joins to this one.
+    `written` is the requirement itself within that line, before variables are filled in. `form` says whether it is a
+    line of a requirements file, a string of a TOML list or an item of a YAML list. `continued` holds the further lines
+    that a backslash joins to this one, and `options` what follows the requirement on all of them.
     """
 
     file: str | None
     number: int
     text: str
     written: str
-    quoted: bool = False
+    form: Literal["line", "string", "item"] = "line"
     continued: tuple[str, ...] = ()
+    options: str = ""
 
 
 class Parent(NamedTuple):

@@ -50,7 +50,7 @@ class Policy:
     may_compile_any: bool = False
     needs_common_wheel: set[str] = field(default_factory=set)
     wants_prereleases: set[str] = field(default_factory=set)
-    no_prereleases: set[str] = field(default_factory=set)
+    no_prereleases: dict[str, Version] = field(default_factory=dict)  # with the one that uv had chosen
     withdrawn: set[tuple[str, Version]] = field(default_factory=set)
     lenient: bool = False
     must_fit: set[str] = field(default_factory=set)

@@ -1,7 +1,7 @@
 """What solving gives."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from packaging.version import Version
@@ -56,16 +56,22 @@ class Solution:
 
     def chain(self, name: str) -> list[Requirement]:
         """The requirements that lead from the user's own line down to `name`."""
-        by_origin = {str(pin): pin for pin in self.pins.values()}
+        unvisited = dict(self.pins)
         chain = [self.pins[name].required_by[0]]
-        while parent := by_origin.pop(chain[0].origin, None):
+        while chain[0].parent and (parent := unvisited.pop(chain[0].parent.name, None)):
             chain.insert(0, parent.required_by[0])
         return chain
 
 
 @dataclass(frozen=True)
 class Unsolvable:
-    """`requirements` holds, by project, every requirement and constraint met while solving."""
+    """No solution. `explanation` is the solver's own account, for people alone.
+
+    `requirements` holds, by project, every requirement and constraint met while solving, and `involved` the projects
+    that take part in the conflict. `prereleases` were passed over though they might have done, as nobody asked for one.
+    """
 
     explanation: str
     requirements: Mapping[str, list[Requirement]]
+    involved: frozenset[str] = frozenset()
+    prereleases: Mapping[str, Version] = field(default_factory=dict)

@@ -10,15 +10,17 @@ from packaging.version import Version
 from envkit._index.listings import named_file
 from envkit._model.errors import bad_input
 from envkit._model.releases import Direct, Release
-from envkit._model.spec import Requirement, Spec
+from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.urls import Reference, local_path
 from envkit._solver.catalog import Catalog
 from envkit._solver.ranking import Policy, Tiers, is_yanked
 from envkit._solver.results import Kind, Pin, Solution, Unsolvable
 from envkit._solver.view import Demand, Edge, Knowledge, View
+from envkit._uv.messages import projects_named
 from envkit._uv.resolver import run_resolver
 from envkit.compatibility.tags import fits, python_allowed
+from envkit.formats.spec import Spec
 
 Member = TypeVar("Member")
 
@@ -130,7 +132,7 @@ class _Rounds:
         if self._take_new_directs(demands):
             return None
         limits = {name: self._limits(name, demand, _needs(demand)) for name, demand in demands.items()}
-        return Unsolvable(explanation, limits)
+        return Unsolvable(explanation, limits, projects_named(explanation), dict(self._policy.no_prereleases))
 
     def _accepted(self, chosen: Mapping[str, Version], view: View, roots: Sequence[Edge]) -> Solution | None:
         """The solution, or None once the next round has been told what was wrong with this one."""
@@ -194,7 +196,9 @@ class _Rounds:
         invited = policy.settings.pre or any(limit.specifier.prereleases for limit in limits)
         finals = (other for other in allowed if other.source == release.source and not other.version.is_prerelease)
         if pin.version.is_prerelease and not invited and any(policy.kind(f, pin.targets) != "unfit" for f in finals):
-            return _add(policy.no_prereleases, name)
+            is_new = name not in policy.no_prereleases
+            policy.no_prereleases[name] = pin.version
+            return is_new
         if pin.kind != "source":
             return False
         if all(any(policy.kind(other, [target]) == "wheel" for other in allowed) for target in pin.targets):
@@ -243,7 +247,8 @@ class _Refused(Exception):
     """The requirements cannot be met, whatever uv would choose."""
 
     def __init__(self, explanation: str, *requirements: Requirement) -> None:
-        self.outcome = Unsolvable(explanation, {requirements[-1].name: list(requirements)})
+        name = requirements[-1].name
+        self.outcome = Unsolvable(explanation, {name: list(requirements)}, frozenset({name}))
 
 
 def _needs(demand: Demand) -> frozenset[Target]:

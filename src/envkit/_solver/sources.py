@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Sequence
 from urllib.parse import urlsplit
 
+from packaging.version import Version
+
 from envkit._model.errors import EnvkitError
 from envkit._model.indexes import IndexSettings
 from envkit._model.releases import Release
@@ -29,20 +31,20 @@ def source_ranks(
     What PyTorch's index only passes on ranks with the last source, so that the newest release of the two wins.
     """
     sources = list(dict.fromkeys(release.source for release in releases))
-    passed_on: set[int] = set()
+    passed_on: set[tuple[str, Version]] = set()
     for place, source in enumerate(sources[:-1]):
         own = [release for release in releases if release.source == source]
         later = [release for release in releases if release.source in sources[place + 1 :]]
         hashes = {file.filename: file.sha256 for release in later for file in release.files}
         if _TORCH_PATH.search("/" + "".join(urlsplit(source)[1:3]).rpartition("@")[2]):
             labelled = any(release.version.local for release in own)
-            passed_on.update(id(release) for release in own if not _is_own_build(release, labelled, hashes))
+            passed_on.update((source, each.version) for each in own if not _is_own_build(each, labelled, hashes))
         elif max(release.version for release in later) > max(release.version for release in own):
             # Under any other address only true copies give way: a private package never does.
             copies = [release for release in own if _is_copy(release, hashes)]
             if copies and _is_index(source, settings) and _lists_torch_builds(source, listing):
-                passed_on.update(map(id, copies))
-    return lambda release: len(sources) - 1 if id(release) in passed_on else sources.index(release.source)
+                passed_on.update((source, copy.version) for copy in copies)
+    return lambda release: releases[-1].rank if (release.source, release.version) in passed_on else release.rank
 
 
 def _is_copy(release: Release, hashes: dict[str, str | None]) -> bool:

@@ -189,10 +189,15 @@ def _direct_version(direct: Direct) -> Version:
 
 def _edges(metadata: Metadata, target: Target) -> Iterator[Edge]:
     for requirement in metadata.requires:
-        named = _EXTRA.findall(str(requirement.marker)) if requirement.marker else ()
         if requirement.applies_to(target, ""):
             yield Edge(requirement, target)
             continue
-        for extra in sorted({canonicalize_name(left or right) for left, right in named}):
+        for extra in sorted(extras_named(requirement)):
             if requirement.applies_to(target, extra):
                 yield Edge(requirement, target, extra)
+
+
+def extras_named(requirement: Requirement) -> set[str]:
+    """The extras that a dependency's marker speaks of."""
+    named = _EXTRA.findall(str(requirement.marker)) if requirement.marker else ()
+    return {canonicalize_name(left or right) for left, right in named}

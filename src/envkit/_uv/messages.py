@@ -34,6 +34,11 @@ def uv_words(output: str) -> str:
     return "\n".join([*lines[:5], "...", *errors[:_MOST_ERRORS], *["..."] * bool(errors), *lines[5 - _MOST_LINES :]])
 
 
+def projects_named(account: str) -> frozenset[str]:
+    """The words of the solver's account of a conflict that could be a project's name: those that take part in it."""
+    return frozenset(re.findall(r"[a-z0-9]+(?:-[a-z0-9]+)*", account))
+
+
 def raise_if_disk_full(output: str, path: str) -> None:
     if DISK_FULL.search(output):
         raise failure(

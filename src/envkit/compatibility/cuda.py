@@ -8,7 +8,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from envkit._model.target import Target
-from envkit.compatibility.cuda_tables import JETSON, LOWEST_DRIVER, TORCH_BUILDS, TORCH_KERNELS
+from envkit.compatibility.cuda_tables import JETSON, LAST_CPU_ONLY_ON_ARM, LOWEST_DRIVER, TORCH_BUILDS, TORCH_KERNELS
 from envkit.compatibility.wording import dotted
 
 Cuda = tuple[int, ...]  # (12, 1), or (12,) where the minor version is open
@@ -43,7 +43,9 @@ def plain_torch_build(version: Version, target: Target) -> str | None:
         return None
     if target.system.os != "linux":
         return "cpu"
-    return TORCH_BUILDS[version.release[:2]][0] if target.system.arch == "x86_64" else None
+    if target.system.arch == "aarch64" and version.release[:2] <= LAST_CPU_ONLY_ON_ARM:
+        return "cpu"
+    return TORCH_BUILDS[version.release[:2]][0] if target.system.arch in ("x86_64", "aarch64") else None
 
 
 def _is_library(name: str) -> bool:

@@ -49,11 +49,14 @@ TORCH_KERNELS: tuple[tuple[str, str, tuple[int, int], tuple[int, int], tuple[int
     ("x86_64", "cu111 cu113 cu115 cu116 cu117", (1, 8), (2, 0), (37, 50, 60, 70, 75, 80, 86)),
     ("x86_64", "cu118", (2, 0), (2, 7), (37, 50, 60, 70, 75, 80, 86, 90)),
     ("x86_64", "cu121 cu124 cu126", (2, 1), (2, 14), (50, 60, 70, 75, 80, 86, 90)),
-    ("x86_64", "cu128", (2, 8), (2, 10), (70, 75, 80, 86, 90, 100, 120)),
-    ("x86_64", "cu128 cu130 cu132", (2, 7), (2, 14), (75, 80, 86, 90, 100, 120)),
+    ("x86_64", "cu128 cu129", (2, 8), (2, 10), (70, 75, 80, 86, 90, 100, 120)),
+    ("x86_64", "cu128 cu129 cu130 cu132", (2, 7), (2, 14), (75, 80, 86, 90, 100, 120)),
     ("aarch64", "cu126", (2, 12), (2, 14), (80, 90)),
     ("aarch64", "cu130 cu132", (2, 12), (2, 14), (80, 90, 100, 110, 120)),
 )
+
+# PyPI's torch for Linux on aarch64 has no CUDA up to this series; later ones require NVIDIA's libraries there too.
+LAST_CPU_ONLY_ON_ARM = (2, 10)
 
 # Jetson parts run only kernels built for them, and none of the rows above has any.
 JETSON = frozenset({53, 62, 72, 87})

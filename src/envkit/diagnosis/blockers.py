@@ -1,9 +1,8 @@
 """Finding everything that stops a set from resolving, in one pass."""
 
 import dataclasses
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Literal, NamedTuple
 
@@ -38,21 +37,57 @@ def find_blockers(inquiry: Inquiry) -> list[Blocker]:
     blockers = [*_unusable_files(inquiry), *_unusable_lines(inquiry)]
     _note(inquiry, blockers)
     suspects: dict[str, Blocker] = {}
+    cleared: set[str] = set()
+    met: dict[str, list[Requirement]] = {}
     while True:
         ignored = {*inquiry.blocked, *suspects}
         outcome = solve(inquiry.spec, [inquiry.target], inquiry.catalog, lenient=True, ignore=ignored)
         if isinstance(outcome, Solution):
-            break
-        new = {suspect.name: suspect for suspect in _suspects(outcome, inquiry) if suspect.name not in ignored}
+            inquiry.solution = outcome
+            innocent = next(
+                (name for name in _parents_first(suspects, met) if _is_avoidable(name, ignored, inquiry)), None
+            )
+            if innocent is None:
+                break
+            cleared.add(innocent)
+            del suspects[innocent]
+            continue
+        met = {**outcome.requirements, **met}
+        inquiry.prereleases = {**outcome.prereleases, **inquiry.prereleases}
+        new = {
+            suspect.name: suspect for suspect in _suspects(outcome, inquiry) if suspect.name not in ignored | cleared
+        }
         if not new:
-            unsolved = Blocker("unsolved", "", _named_in(outcome, inquiry), account=outcome.explanation)
+            lines = [requirement for requirement in inquiry.wanted if requirement.name in outcome.involved]
+            unsolved = Blocker("unsolved", "", lines, account=outcome.explanation)
             return _note(inquiry, [*blockers, *suspects.values(), *([] if suspects else [unsolved])])
         suspects |= new
-    inquiry.solution = outcome
     # What the solver met may come from releases that it gave up; what the chosen ones require is the better witness.
     confirmed = [found for name in suspects for found in _judge(name, _limits(name, inquiry), inquiry)]
     unfit = [_unfit_pin(pin, inquiry) for pin in outcome.pins.values() if _is_first_unfit(pin, outcome)]
     return _note(inquiry, [*blockers, *(confirmed or suspects.values()), *unfit])
+
+
+def _parents_first(names: Collection[str], met: Mapping[str, Sequence[Requirement]]) -> list[str]:
+    """Leaving a project out hides what it requires, so it must be judged before those."""
+
+    def ancestors(name: str) -> int:
+        found = [name]
+        for each in found:
+            found += {need.parent.name for need in met.get(each, ()) if need.parent}.difference(found)
+        return len(found)
+
+    return sorted(names, key=ancestors)
+
+
+def _is_avoidable(name: str, ignored: Collection[str], inquiry: Inquiry) -> bool:
+    """Whether other releases of what requires a project would leave a version of it, so that it is no blocker."""
+    links = [link for need in _limits(name, inquiry) for link in inquiry.chain(need)[:-1]]
+    if links and all(link.pinned_version for link in links):
+        return False  # there are no other releases to take
+    others = {*ignored} - {name}
+    outcome = solve(inquiry.spec, [inquiry.target], inquiry.catalog, lenient=True, ignore=others, childless=[name])
+    return isinstance(outcome, Solution) and not (name in outcome.pins and outcome.pins[name].kind == "unfit")
 
 
 def _note(inquiry: Inquiry, blockers: list[Blocker]) -> list[Blocker]:
@@ -114,44 +149,20 @@ def _judge(name: str, limits: Sequence[Requirement], inquiry: Inquiry) -> list[B
     return [Blocker("clash", name, pair)]
 
 
-def _mentions(outcome: Unsolvable) -> set[str]:
-    return set(re.findall(r"[a-z0-9]+(?:-[a-z0-9]+)*", outcome.explanation))
-
-
-def _named_in(outcome: Unsolvable, inquiry: Inquiry) -> list[Requirement]:
-    mentioned = _mentions(outcome)
-    return [requirement for requirement in inquiry.wanted if requirement.name in mentioned]
-
-
 def _suspects(outcome: Unsolvable, inquiry: Inquiry) -> Iterator[Blocker]:
     """Projects in the solver's account that the newest release of each requirer leaves no version of."""
-    for name in sorted(_mentions(outcome) & outcome.requirements.keys()):
-        by_requirer: dict[str, Requirement] = {}
+    for name in sorted(outcome.involved & outcome.requirements.keys()):
+        by_requirer: dict[object, Requirement] = {}
         for requirement in outcome.requirements[name]:
-            by_requirer.setdefault(requirement.origin.partition("==")[0] or str(requirement), requirement)
+            by_requirer.setdefault(requirement.parent.name if requirement.parent else requirement, requirement)
         yield from _judge(name, list(by_requirer.values()), inquiry)[:1]
 
 
 def _limits(name: str, inquiry: Inquiry) -> list[Requirement]:
     """What the user, and the packages chosen, require of a project that was left out."""
     required = [requirement for requirement in inquiry.wanted if requirement.name == name]
-    required += [need for needs in dependencies(inquiry).values() for need in needs if need.name == name]
+    required += [need for pin in inquiry.solution.pins.values() for need in inquiry.needs(pin) if need.name == name]
     return [*required, *inquiry.constraints(name)] if required else []
-
-
-def dependencies(inquiry: Inquiry) -> Mapping[str, list[Requirement]]:
-    """What each chosen package requires on the target, with the extras asked of it."""
-    return {
-        name: [
-            need
-            for need in pin.metadata.requires
-            if any(
-                need.applies_to(inquiry.target, extra) for extra in {""}.union(*(by.extras for by in pin.required_by))
-            )
-        ]
-        for name, pin in inquiry.solution.pins.items()
-        if pin.metadata
-    }
 
 
 def _is_first_unfit(pin: Pin, solution: Solution) -> bool:

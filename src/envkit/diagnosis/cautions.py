@@ -1,28 +1,36 @@
-"""What resolves but deserves a word: yanked releases, source builds and CUDA."""
+"""What resolves but deserves a word: yanked releases, source builds, and packages that do not go together."""
 
-from collections.abc import Iterator, Mapping
-from functools import partial
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from difflib import get_close_matches
 
 from packaging.version import Version
 
 from envkit._model.report import Finding
+from envkit._model.spec import Requirement
+from envkit._model.target import Target
+from envkit._model.text import join_some, join_words
 from envkit._solver import Pin
 from envkit._solver.ranking import is_yanked
+from envkit._solver.view import extras_named
 from envkit.compatibility.cuda import named_cuda
 from envkit.compatibility.mismatch import why_unfit
-from envkit.diagnosis.blockers import dependencies
+from envkit.compatibility.packages import Incompatibility, Package, incompatibilities, torch_of
+from envkit.compatibility.wording import OS_NAMES, dotted
+from envkit.diagnosis.edits import Change
 from envkit.diagnosis.gpu import judge_gpu
-from envkit.diagnosis.gpu_repins import runnable_builds
 from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.name_tables import FOREIGN_PACKAGES, PLACEHOLDERS
 from envkit.diagnosis.names import in_stdlib, mistaken_name
 from envkit.diagnosis.offers import has_wheel
+from envkit.diagnosis.repins import PinFix, harmless, nearest_releases, smallest_first
 from envkit.diagnosis.unfit import pin_fixes, unfit_finding
 
 _FIRST_STRICT_PIP = Version("24.1")
 
 
 def pin_cautions(inquiry: Inquiry) -> Iterator[Finding]:
+    """What a user should know about each chosen package."""
     for pin in inquiry.solution.pins.values():
         if pin.kind == "unfit" or inquiry.target not in pin.targets:
             continue
@@ -32,15 +40,52 @@ def pin_cautions(inquiry: Inquiry) -> Iterator[Finding]:
         if pin.release and is_yanked(pin.release):
             reason = next(filter(None, (file.yanked for file in pin.release.files)), "no reason was given")
             message = f"{inquiry.describe_pin(pin.name)} was yanked by its maintainers: {reason}"
-            yield Finding(
-                "yanked", "warning", pin.name, message, tuple(pin_fixes(inquiry, pin.required_by, pin.release))
-            )
+            yield Finding("yanked", "warning", pin.name, message, pin_fixes(inquiry, pin.required_by, pin.release))
         if pin.kind == "source" and pin.release and not has_wheel(pin.release, inquiry.target):
             yield from _source_build(inquiry, pin)
         elif pin.metadata is None:
             line = pin.direct.requirement if pin.direct else pin.required_by[0]  # which may name no package
             message = f"what {inquiry.describe(line)} requires is unknown without building or downloading it"
             yield Finding("dependencies-unknown", "warning", line.name or str(line), message)
+        yield from _unasked_prerelease(inquiry, pin)
+        yield from _unknown_extras(inquiry, pin)
+
+
+def _unasked_prerelease(inquiry: Inquiry, pin: Pin) -> Iterator[Finding]:
+    if pin.release is None or not pin.version.is_prerelease or inquiry.catalog.settings.pre:
+        return
+    invited = any(limit.specifier.prereleases for limit in (*pin.required_by, *inquiry.constraints(pin.name)))
+    own = (release for release in inquiry.catalog.releases(pin.name) if release.source == pin.release.source)
+    if not invited and any(not release.version.is_prerelease for release in own):
+        message = f"{inquiry.describe_pin(pin.name)} is taken because only a pre-release fits"
+        yield Finding("pre-release", "warning", pin.name, message)
+
+
+def _unknown_extras(inquiry: Inquiry, pin: Pin) -> Iterator[Finding]:
+    """An extra that the release lacks adds nothing: `jax[cuda12-pip]` gives a JAX with no CUDA."""
+    asking = [line for line in pin.required_by if line.extras and (line.parent or line.applies_to(inquiry.target))]
+    if pin.metadata is None or not asking:
+        return
+    # Old metadata names its extras only in markers.
+    known = pin.metadata.extras.union(*map(extras_named, pin.metadata.requires))
+    for line in asking:
+        if unknown := sorted(line.extras - known):
+            names = f"extra{'s' * (len(unknown) > 1)} {join_words(unknown)}"
+            message = f"{inquiry.describe(line)} asks for the {names}, which {pin} does not have, so nothing is added"
+            message += f"\nIts extras are {join_some(sorted(known), 20)}." if known else "\nIt has no extras."
+            written = line in inquiry.spec.requirements
+            fixes = _extra_fixes(inquiry, line, known) if written and not line.url else []
+            yield Finding("unknown-extra", "warning" if written else "info", pin.name, message, fixes)
+
+
+def _extra_fixes(inquiry: Inquiry, line: Requirement, known: frozenset[str]) -> list[str]:
+    def meant(extra: str) -> list[str]:
+        shortened = sorted((other for other in known if extra.startswith(f"{other}-")), key=len)
+        return [extra] if extra in known else shortened[-1:] or get_close_matches(extra, known, 1)
+
+    respelt = dataclasses.replace(line, extras=frozenset(each for extra in line.extras for each in meant(extra)))
+    action = f"if you meant {respelt}, write that" if respelt.extras - line.extras else f"write {respelt}"
+    return [inquiry.fix(action, inquiry.attempt(Change(((line, respelt),))))]
 
 
 def _trap(inquiry: Inquiry, pin: Pin) -> Finding | None:
@@ -57,18 +102,89 @@ def _trap(inquiry: Inquiry, pin: Pin) -> Finding | None:
 def _source_build(inquiry: Inquiry, pin: Pin) -> Iterator[Finding]:
     assert pin.release
     mismatch = why_unfit(pin.release.wheels, inquiry.target)
-    lines = [f"{inquiry.describe_pin(pin.name)} will be built from source"]
-    if mismatch:
-        limits = [*pin.required_by, *inquiry.constraints(pin.name)]
+    limits = [*pin.required_by, *inquiry.constraints(pin.name)]
+    lines, fixes = [f"{inquiry.describe_pin(pin.name)} will be built from source"], []
+    lines[0] += ", which usually takes a compiler and may fail" if mismatch else ": that release has no wheels"
+    if mismatch and mismatch.code == "wrong-os":
+        # Wheels for systems that lack a compiler, and source for the rest, is how such a project means to be installed.
+        lines.append(f"That release has a source archive, and no wheel for {OS_NAMES[inquiry.target.system.os]}.")
+        fixes = pin_fixes(inquiry, limits, pin.release)
+    elif mismatch:
         yield unfit_finding(inquiry, limits, pin.release, mismatch, "warning")
-        lines[0] += ", which usually takes a compiler and may fail"
-    else:
-        lines[0] += ": that release has no wheels"
     if pin.metadata is None:
         lines.append("Its dependencies cannot be known without building it, so they were not checked.")
     elif mismatch:
         lines.append("Its dependencies were read from a wheel for another target; a build may differ.")
-    yield Finding("source-build", "warning", pin.name, "\n".join(lines))
+    yield Finding("source-build", "warning", pin.name, "\n".join(lines), fixes)
+
+
+def incompatible_pins(inquiry: Inquiry) -> Iterator[Finding]:
+    """The chosen packages that are unlikely to run together, with fixes that were tried."""
+    packages = inquiry.packages()
+    for fault in incompatibilities(packages, inquiry.target):
+        yield _incompatible(fault, packages, inquiry.describe_pin, _cures(inquiry, fault))
+
+
+def locked_warnings(packages: Mapping[str, Package], target: Target, lock: str) -> list[Finding]:
+    """What the packages of a ready lock show, with no index: CUDA against the target, and each against the others."""
+
+    def describe(name: str) -> str:
+        return f"{name}=={packages[name].version} ({lock})"
+
+    faults = incompatibilities(packages, target)
+    gpu = judge_gpu({name: package.version for name, package in packages.items()}, target)
+    return [*gpu, *(_incompatible(fault, packages, describe, [], ", and lock again") for fault in faults)]
+
+
+def _incompatible(
+    fault: Incompatibility,
+    packages: Mapping[str, Package],
+    describe: Callable[[str], str],
+    fixes: list[str],
+    then: str = "",
+) -> Finding:
+    name, other = fault.name, fault.other
+    one, two = describe(name), describe(other)
+    if fault.kind == "numpy":
+        code, advice = "abi-mismatch", f"require numpy<2, or a later {name}"
+        message = f"{one} was compiled before NumPy 2, and is unlikely to work beside {two}"
+        message += "\nCode that is compiled against NumPy 1 fails when it loads NumPy 2."
+    elif fault.kind == "torch":
+        code, advice = "abi-mismatch", f"require torch{fault.needs}, or the {name} that was released with this torch"
+        series = dotted(torch_of(name, packages[name].version)) + " and later" * fault.needs.startswith(">")
+        message = f"{one} is made for torch {series}, and is unlikely to load beside {two}"
+    elif fault.kind == "twin":
+        code, advice = "package-clash", f"keep only one of {name} and {other}"
+        message = f"{one} and {two} are builds of the same modules, and overwrite each other's files"
+    else:
+        code, library = "cuda-mixed", "CUDA" if fault.kind == "cuda" else "cuDNN"
+        advice = f"take releases of both that are built for one major version of {library}"
+        message = f"{one} is for {library} {fault.majors[0]}, but {two} is for {library} {fault.majors[1]}"
+        message += "\nEach may run alone. Their libraries can overwrite each other, or clash in one process."
+    return Finding(code, "warning", name, message, fixes or [f"{advice}{then} (not tried)"])
+
+
+def _cures(inquiry: Inquiry, fault: Incompatibility) -> list[str]:
+    if fault.kind == "twin":
+        lines = [line for line in inquiry.wanted if line.name in (fault.name, fault.other)]
+        trials = [(line, inquiry.attempt(inquiry.replacing(line, None))) for line in lines]
+        cured = [(line, trial) for line, trial in trials if trial.solution and line.name not in trial.solution.pins]
+        return [inquiry.fix(f"remove {line.located}", trial) for line, trial in cured]
+    pinned = {line.name for line in inquiry.wanted if line.pinned_version or line.url}
+    fixes: list[PinFix] = []
+    if fault.needs and fault.other not in pinned:
+        # A limit on a package that nobody pinned leaves every pin as it is, so it comes first.
+        change = inquiry.limiting(fault.other, fault.needs)
+        trial = harmless(inquiry, inquiry.attempt(change), fault.name)
+        fixes += [PinFix((), inquiry.fix(f"require {fault.other}{fault.needs}", trial))] if trial.solution else []
+    for name in (fault.name, fault.other) if fault.other in pinned or not fault.needs else (fault.name,):
+        root = inquiry.solution.chain(name)[0]
+        if fault.kind == "torch" or name == "numpy":  # only these can be moved apart from what requires them
+            root = next((line for line in inquiry.wanted if line.name == name), Requirement(name))
+        if inquiry.solution.pins[root.name].release and not root.name.startswith("nvidia-"):
+            nearest = nearest_releases(inquiry, root, inquiry.solution.pins[root.name].version, clearing=name)
+            fixes += [fix._replace(size=(root.name in pinned, *fix.size)) for fix in nearest]
+    return smallest_first(fixes)
 
 
 def gpu_cautions(inquiry: Inquiry, unresolved: Mapping[str, tuple[Version, str]]) -> list[Finding]:
@@ -83,9 +199,8 @@ def gpu_cautions(inquiry: Inquiry, unresolved: Mapping[str, tuple[Version, str]]
     return judge_gpu(
         versions,
         inquiry.target,
-        requires={name: [need.name for need in needs] for name, needs in dependencies(inquiry).items()},
         describe=lambda name: unresolved[name][1] if name in unresolved else inquiry.describe_pin(name),
-        tried_fixes=partial(runnable_builds, inquiry),
+        inquiry=inquiry,
     )
 
 

@@ -3,17 +3,18 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
-from envkit._model.report import Finding
+from envkit._model.report import Finding, Fix
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver import Solution
 from envkit._solver.catalog import Catalog
 from envkit.compatibility.mismatch import why_unfit
+from envkit.diagnosis.edits import Change, with_versions
 from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.missing import as_version
 from envkit.diagnosis.offers import allowed, has_wheel
-from envkit.diagnosis.repins import nearest_releases, repinned, root_fixes
+from envkit.diagnosis.repins import PinFix, nearest_releases, root_fixes, smallest_first
 
 
 def clash(inquiry: Inquiry, name: str, sides: Sequence[Requirement]) -> Finding:
@@ -21,24 +22,35 @@ def clash(inquiry: Inquiry, name: str, sides: Sequence[Requirement]) -> Finding:
     words = [f"{'the constraint ' if side in constraints else ''}{inquiry.describe(side)}" for side in sides]
     message = f"{words[0]} conflicts with {join_words(words[1:])}\nNo release of {name} meets them together."
     written = [side for side in sides if side in inquiry.spec.requirements]
-    fixes = []
+    fixes: list[str] = []
+    moves: list[PinFix] = []
     for side in sides:
         if side in constraints:
             fixes.append(f"change the constraint at {side.origin} (not tried)")
         elif len(written) > 1 and side in written:
-            note = inquiry.attempt([name], [side]).note(inquiry.resolves)
-            fixes.append(f"keep only {side.located} ({note})")
+            fixes.append(_keep_only(inquiry, side))
         elif side in written:
-            fixes += _loosened(inquiry, side)
+            moves += _loosened(inquiry, side)
         else:
-            fixes += root_fixes(inquiry, side)
+            moves += root_fixes(inquiry, side)
+    remark, by_prerelease = _by_prerelease(inquiry)
+    fixes = [*by_prerelease, *smallest_first(moves), *fixes]
     fallback = "put the two in separate environments (tried: no nearby release of either resolves)"
-    return Finding("conflict", "error", name, message, tuple(fixes or [fallback]))
+    return Finding("conflict", "error", name, message + remark, dict.fromkeys(fixes or [fallback]))
 
 
-def _loosened(inquiry: Inquiry, line: Requirement) -> list[str]:
+def _keep_only(inquiry: Inquiry, kept: Requirement) -> str:
+    """Drop the user's other lines for a project, but not the extras that they ask for."""
+    others = [line for line in inquiry.wanted if line.name == kept.name and line != kept]
+    whole = dataclasses.replace(kept, extras=kept.extras.union(*(line.extras for line in others)))
+    widened = ((kept, whole),) if whole != kept and not kept.url else ()
+    trial = inquiry.attempt(Change((*widened, *((line, None) for line in others))))
+    return inquiry.fix(f"keep only {kept.located}{f', as {whole}' if widened else ''}", trial)
+
+
+def _loosened(inquiry: Inquiry, line: Requirement) -> list[PinFix]:
     """The pin nearest to the user's own that the other side accepts."""
-    trial = inquiry.attempt([line.name], [repinned(line, "")])
+    trial = inquiry.attempt(inquiry.replacing(line, with_versions(line, "")))
     if trial.solution is None or line.url:
         return []
     pin = trial.solution.pins[line.name]
@@ -46,15 +58,34 @@ def _loosened(inquiry: Inquiry, line: Requirement) -> list[str]:
     bounds = (as_version(specifier.version.removesuffix(".*")) for specifier in line.specifier)
     anchor = min(filter(None, bounds), default=pin.version)
     nearest = nearest_releases(inquiry, line, anchor, clearing=line.name, suits=lambda r: bool(allowed([r], limits)))
-    return nearest or [f"use {repinned(line, f'=={pin.version}')} ({trial.note(inquiry.resolves)})"]
+    if nearest or line.name in inquiry.directions:
+        return nearest
+    exact = with_versions(line, f"=={pin.version}")
+    return [PinFix((True,), inquiry.fix(f"use {exact}", inquiry.attempt(inquiry.replacing(line, exact))))]
+
+
+def _by_prerelease(inquiry: Inquiry) -> tuple[str, list[str]]:
+    """A sentence and a fix, where the set resolves as written once the pre-releases passed over are asked for."""
+    if not inquiry.prereleases:
+        return "", []
+    change = Change()
+    for name, version in inquiry.prereleases.items():
+        change = change.adding(inquiry.limiting(name, f"=={version}"))
+    trial = inquiry.attempt(change, clearing=inquiry.blocked)
+    if trial.solution is None:
+        return "", []
+    pins = join_words(map(str, [*(new for _, new in change.replaced), *change.added]))
+    remark = f"\nOnly a pre-release fits, and none is taken unasked while releases exist: {pins}."
+    return remark, [inquiry.fix(f"use {pins}, as only a pre-release fits", trial)]
 
 
 def tangle(inquiry: Inquiry, lines: Sequence[Requirement], account: str) -> Finding:
     """A conflict that runs through several packages, so that no one project shows it."""
     named = join_words(line.located for line in lines) or "the requirements"
     message = f"{named} cannot be installed{' together' if len(lines) != 1 else ''}\nThe solver's account: {account}"
-    fixes = [fix for line in lines if line.specifier for fix in _loosened(inquiry, line)]
-    return Finding("conflict", "error", lines[0].name if lines else "requirements", message, tuple(fixes))
+    remark, fixes = _by_prerelease(inquiry)
+    fixes += smallest_first(fix for line in lines if line.specifier for fix in _loosened(inquiry, line))
+    return Finding("conflict", "error", lines[0].name if lines else "requirements", message + remark, fixes)
 
 
 def disagreements(solutions: Mapping[Target, Solution], catalog: Catalog) -> Iterator[Finding]:
@@ -81,4 +112,7 @@ def disagreements(solutions: Mapping[Target, Solution], catalog: Catalog) -> Ite
 
 def on_target(finding: Finding, targets: Sequence[Target]) -> Finding:
     """Say which of several targets a finding is about."""
-    return dataclasses.replace(finding, message=f"{finding.message}\nThis holds for {join_words(map(str, targets))}.")
+    message = f"{finding.message}\nThis holds for {join_words(map(str, targets))}."
+    # Each fix was tried for one target at a time, which does not show that its edits serve them all.
+    fixes = tuple(Fix(fix, edits=fix.edits) if isinstance(fix, Fix) else fix for fix in finding.fixes)
+    return dataclasses.replace(finding, message=message, fixes=fixes)

@@ -1,60 +1,90 @@
 """Findings about CUDA builds: the driver, the GPU's kernels, and torch's companions."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import dataclasses
+import re
+from collections.abc import Callable, Iterator, Mapping
+from itertools import groupby, islice
 
 from packaging.version import Version
 
-from envkit._model.report import Finding, Severity
+from envkit._model.errors import EnvkitError
+from envkit._model.releases import Release
+from envkit._model.report import Edit, Finding, Fix, Severity
+from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit.compatibility import cuda
 from envkit.compatibility.cuda import CudaUse
 from envkit.compatibility.cuda_tables import LOWEST_DRIVER, TORCH_INDEX
+from envkit.compatibility.tags import best_wheel
 from envkit.compatibility.wording import OS_NAMES, dotted
+from envkit.diagnosis.edits import Change, edits_for, with_versions
+from envkit.diagnosis.inquiry import Inquiry
+from envkit.diagnosis.offers import finals, has_wheel
+from envkit.diagnosis.repins import nearest_releases, smallest_first
 
 NOT_CONFIGURED = "not tried: envkit asks only the indexes that you configure"
+_SERIES_READ = 8
 
 
 def index_line(label: str) -> str:
     return f"--extra-index-url {TORCH_INDEX}{label}"
 
 
-def build_advice(version: Version, target: Target) -> list[str]:
+def build_advice(version: Version, target: Target, inquiry: Inquiry | None = None) -> list[str]:
     """The build of torch that suits the target, from the tables alone."""
     suitable = cuda.suitable_torch(version, target)
     if suitable is None:
         return []
     release, label = suitable
     pin = release if release.endswith("*") else f"{release}+{label}"
-    line = index_line(label)
-    return [f"use torch=={pin}, as {label} suits the target, and add the line `{line}` ({NOT_CONFIGURED})"]
+    action = f"use torch=={pin}, as {label} suits the target, and add the line `{index_line(label)}`"
+    return [Fix(action, NOT_CONFIGURED, edits=_index_edits(inquiry, {"torch": pin}, label))]
+
+
+def _index_edits(inquiry: Inquiry | None, pins: Mapping[str, str], label: str) -> list[Edit]:
+    if inquiry is None:
+        return []
+    change = Change()
+    for name, version in pins.items():
+        change = change.adding(inquiry.limiting(name, f"=={version}"))
+    return edits_for(change, inquiry.spec, option=index_line(label))
 
 
 def judge_gpu(
     versions: Mapping[str, Version],
     target: Target,
     *,
-    requires: Mapping[str, Collection[str]] | None = None,
     describe: Callable[[str], str] | None = None,
-    tried_fixes: Callable[[CudaUse], Sequence[str]] | None = None,
+    inquiry: Inquiry | None = None,
 ) -> list[Finding]:
-    """`describe` says where a name came from, and `tried_fixes` brings the fixes that take an index to find."""
+    """Hold the CUDA builds among some packages against the target's driver and GPU, and against each other.
+
+    Args:
+        versions: The packages, by normalised name.
+        target: The machine. With no driver or GPU in it, only mixed builds of torch are found.
+        describe: Says where a name came from.
+        inquiry: What was solved, for the packages' requirements and for fixes that are tried. Without it no index is
+            asked.
+    """
     describe = describe or (lambda name: f"{name}=={versions[name]}")
-    uses = cuda.cuda_uses(versions, target, requires or {})
+    pins = inquiry.solution.pins.values() if inquiry else ()
+    requires = {pin.name: [need.name for need in inquiry.needs(pin)] for pin in pins if inquiry}
+    uses = cuda.cuda_uses(versions, target, requires)
     torch = next((use for use in uses if use.name == "torch"), None)
-    findings = list(_mixed_builds(versions, torch, target, describe))
+    findings = list(_mixed_builds(versions, torch, target, describe, inquiry))
     if not (target.cuda_driver or target.gpu) or target.system.os == "macos":
         return findings
     for use in uses:
         faults = list(_faults(use, target, describe(use.name)))
         fixes = []
         if any(severity == "error" for _, severity, _, _ in faults):
-            fixes += build_advice(use.version, target) if use is torch else []
-            fixes += tried_fixes(use) if tried_fixes else []
+            fixes += build_advice(use.version, target, inquiry) if use is torch else []
+            fixes += _runnable_builds(inquiry, use) if inquiry else []
         for code, severity, message, own in faults:
             findings.append(Finding(code, severity, use.name, message, (*fixes, *own) if severity == "error" else ()))
     if "torch" in versions and torch is None and not versions["torch"].local:
-        findings.append(_without_cuda(versions["torch"], target, describe("torch")))
+        findings.append(_without_cuda(versions["torch"], target, describe("torch"), inquiry))
     return findings
 
 
@@ -80,15 +110,30 @@ def _faults(use: CudaUse, target: Target, who: str) -> Iterator[tuple[str, Sever
         yield "gpu-unsupported", "error", message, [] if build_advice(use.version, target) else [unhelped]
 
 
-def _without_cuda(version: Version, target: Target, who: str) -> Finding:
+def _without_cuda(version: Version, target: Target, who: str, inquiry: Inquiry | None) -> Finding:
     if cuda.plain_torch_build(version, target) != "cpu":
         return Finding("gpu-unknown", "info", "torch", f"{who}: which CUDA it is built for, if any, is unknown")
-    message = f"{who} will not use the target's GPU: PyPI's torch for {OS_NAMES[target.system.os]} has no CUDA"
-    return Finding("cpu-only-build", "warning", "torch", message, tuple(build_advice(version, target)))
+    system = OS_NAMES[target.system.os]
+    fixes = build_advice(version, target, inquiry)
+    if target.system.os == "linux":
+        system += f" on {target.system.arch}"
+        fixes += _suitable_releases(inquiry, version) if inquiry else []
+        fixes.append("take a CUDA build for aarch64 from PyTorch's index, or NVIDIA's for a Jetson (not tried)")
+    message = f"{who} will not use the target's GPU: PyPI's torch for {system} has no CUDA"
+    return Finding("cpu-only-build", "warning", "torch", message, tuple(fixes))
+
+
+def _suitable_releases(inquiry: Inquiry, version: Version) -> list[str]:
+    line = next((line for line in inquiry.wanted if line.name == "torch" and not line.url), Requirement("torch"))
+    return smallest_first(nearest_releases(inquiry, line, version, suits=lambda r: _suits(r, inquiry.target)))
 
 
 def _mixed_builds(
-    versions: Mapping[str, Version], use: CudaUse | None, target: Target, describe: Callable[[str], str]
+    versions: Mapping[str, Version],
+    use: CudaUse | None,
+    target: Target,
+    describe: Callable[[str], str],
+    inquiry: Inquiry | None,
 ) -> Iterator[Finding]:
     torch = versions.get("torch")
     if torch is None or target.system.os == "macos":
@@ -106,14 +151,16 @@ def _mixed_builds(
             continue
         certain = bool(torch.local and version.local) or own[:4] != other[:4]  # cu11 against cu12, or against cpu
         label = own if torch.local else other
-        pins = f"torch=={torch.public}+{label} and {name}=={version.public}+{label}"
+        pins = {"torch": f"{torch.public}+{label}", name: f"{version.public}+{label}"}
+        both = join_words(f"{project}=={pin}" for project, pin in pins.items())
+        action = f"take both from one build: {both}, with the line `{index_line(label)}`"
         yield Finding(
             "conflict",
             "error" if certain else "warning",
             name,
             f"{describe(name)} is a {other} build, but {describe('torch')} is a {own} build\n"
             f"They install together, but {name}'s compiled code is made for the torch of its own build.",
-            (f"take both from one build: {pins}, with the line `{index_line(label)}` (not tried)",),
+            (Fix(action, "not tried", edits=_index_edits(inquiry, pins, label)),),
         )
 
 
@@ -124,3 +171,46 @@ def _build_label(version: Version) -> str | None:
         return label
     first = label.partition(".")[0]
     return first if first in ("cpu", "xpu") or cuda.named_cuda(first) else None
+
+
+def _runnable_builds(inquiry: Inquiry, use: CudaUse) -> list[str]:
+    """The fixes that the configured indexes can supply, each one tried."""
+    line = next((line for line in inquiry.wanted if line.name == use.name and not line.url), None)
+    if use.name == "torch":
+        return _suitable_releases(inquiry, use.version)
+    if line is None:
+        return []
+    return _sibling_project(inquiry, line, use) if cuda.named_cuda(line.name) else _older_release(inquiry, line, use)
+
+
+def _suits(torch: Release, target: Target) -> bool:
+    return cuda.torch_suits(torch.version, torch.version.local or cuda.plain_torch_build(torch.version, target), target)
+
+
+def _sibling_project(inquiry: Inquiry, line: Requirement, use: CudaUse) -> list[str]:
+    """`cupy-cuda11x` for `cupy-cuda12x`."""
+    major = use.cuda[0] - 1
+    if not cuda.driver_runs((major,), inquiry.target):
+        return []
+    name = re.sub(rf"(?<=cu){use.cuda[0]}|(?<=cuda){use.cuda[0]}", str(major), line.name)
+    for sibling in (dataclasses.replace(each, name=name) for each in (line, with_versions(line, ""))):
+        if (trial := inquiry.attempt(inquiry.replacing(line, sibling))).solution:
+            return [inquiry.fix(f"use {sibling}, the build for CUDA {major}", trial)]
+    return []
+
+
+def _older_release(inquiry: Inquiry, line: Requirement, use: CudaUse) -> list[str]:
+    """The last release of an earlier series whose NVIDIA libraries run on the driver."""
+    target, catalog = inquiry.target, inquiry.catalog
+    older = [r for r in finals(catalog.releases(line.name)) if r.version < use.version and has_wheel(r, target)]
+    for _, series in islice(groupby(older, key=lambda release: release.version.release[:2]), _SERIES_READ):
+        release = next(series)
+        try:
+            metadata = catalog.metadata(release, best_wheel(release.wheels, target))
+        except EnvkitError:
+            return []
+        needs = [need.name for need in metadata.requires if need.name.startswith("nvidia-")] if metadata else []
+        builds = set(filter(None, map(cuda.named_cuda, needs)))
+        if builds and all(cuda.driver_runs(build, target) for build in builds):
+            return smallest_first(nearest_releases(inquiry, line, use.version, suits=release.__eq__))
+    return []

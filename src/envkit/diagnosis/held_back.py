@@ -1,4 +1,4 @@
-"""Which target kept which package from a newer release."""
+"""Which target or source kept which package from a newer release."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -6,14 +6,15 @@ from packaging.version import Version
 
 from envkit._model.releases import Release
 from envkit._model.report import Finding
-from envkit._model.spec import Spec
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver import Pin, Solution
 from envkit._solver.catalog import Catalog
 from envkit._solver.ranking import is_yanked
+from envkit._solver.sources import source_ranks
 from envkit.compatibility.mismatch import why_unfit
 from envkit.compatibility.tags import best_wheel, fits
+from envkit.formats.spec import Spec
 
 
 def held_back(
@@ -30,6 +31,7 @@ def held_back(
     nearly every package has one.
     """
     pins = [pin for pin in solution.pins.values() if pin.kind == "wheel" and (kept or {}).get(pin.name) != pin.version]
+    yield from filter(None, (_by_source(pin, spec, catalog) for pin in pins))
     newest = {pin.name: found for pin in pins if (found := _newest_wanted(pin, spec, catalog, pin.name in asked_about))}
     blockers = {
         name: [target for target in solution.pins[name].targets if not best_wheel(release.wheels, target)]
@@ -48,18 +50,40 @@ def held_back(
                     break
 
 
+def _by_source(pin: Pin, spec: Spec, catalog: Catalog) -> Finding | None:
+    """The first source with a suitable version wins, even over a newer release on a later one."""
+    if pin.release is None:
+        return None
+    newer = (r for r in _newer(pin, spec, catalog) if r.version.public != pin.version.public)
+    fitting = [release for release in newer if all(best_wheel(release.wheels, target) for target in pin.targets)]
+    if not fitting:
+        return None
+    rank = source_ranks(catalog.releases(pin.name), catalog.settings, catalog.releases)
+    if any(rank(release) <= rank(pin.release) for release in fitting):
+        return None  # then it is not the order of the sources that holds it back
+    newest = max(fitting, key=lambda release: release.version)
+    message = f"{pin.name} is held at {pin.version} by {pin.release.source}, which is asked first"
+    return Finding("held-back", "info", pin.name, f"{message}\n{newest.source} has {newest.version}.")
+
+
+def _newer(pin: Pin, spec: Spec, catalog: Catalog) -> Iterator[Release]:
+    """The releases after the pin that the requirements allow, by source and then newest first."""
+    constraints = (c for c in (*spec.constraints, *spec.site_constraints) if c.name == pin.name)
+    limits = [
+        *pin.required_by,
+        *(limit for limit in constraints if any(map(limit.applies_to, pin.targets))),
+    ]
+    for release in catalog.releases(pin.name) if pin.release else ():
+        newer = release.version > pin.version and not release.version.is_prerelease and not is_yanked(release)
+        if newer and all(release.version in limit.specifier for limit in limits):
+            yield release
+
+
 def _newest_wanted(pin: Pin, spec: Spec, catalog: Catalog, however_unfit: bool) -> Release | None:
-    """The newest release after the pin that the requirements allow."""
-    limits = [*pin.required_by, *(c for c in (*spec.constraints, *spec.site_constraints) if c.name == pin.name)]
-    newer = (
-        release
-        for release in (catalog.releases(pin.name) if pin.release else ())
-        if release.version > pin.version and pin.release and release.source == pin.release.source
-    )
-    for release in newer:
-        allowed = not release.version.is_prerelease and all(release.version in limit.specifier for limit in limits)
+    """The newest release after the pin, from its own source, that the requirements allow."""
+    for release in _newer(pin, spec, catalog):
         usable = (fits(file, target) for file in release.files for target in pin.targets)
-        if allowed and not is_yanked(release) and (however_unfit or any(usable)):
+        if pin.release and release.source == pin.release.source and (however_unfit or any(usable)):
             return release
     return None
 

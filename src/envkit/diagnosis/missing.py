@@ -2,7 +2,7 @@
 
 from packaging.version import Version
 
-from envkit._model.report import Finding
+from envkit._model.report import Finding, Fix
 from envkit._model.spec import Requirement
 from envkit._model.text import join_words, storable_url
 from envkit._solver.ranking import is_yanked
@@ -10,10 +10,11 @@ from envkit.compatibility import cuda
 from envkit.compatibility.cuda_tables import TORCH_BUILDS, TORCH_INDEX
 from envkit.compatibility.mismatch import PYTHON_CAUSES
 from envkit.compatibility.wording import dotted
+from envkit.diagnosis.edits import Change, edits_for, with_versions
 from envkit.diagnosis.gpu import NOT_CONFIGURED, build_advice, index_line
 from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.offers import finals, nearest_miss
-from envkit.diagnosis.repins import nearest_releases, repinned, root_fixes
+from envkit.diagnosis.repins import nearest_releases, root_fixes, smallest_first
 from envkit.diagnosis.unfit import change_words
 
 
@@ -46,10 +47,11 @@ def missing_version(inquiry: Inquiry, line: Requirement) -> Finding:
     span = f"releases run from {versions[-1]} to" if len(versions) > 1 else "only release is"
     lines.append(f"Its {span} {versions[0]}. {places(inquiry)}")
     if line not in inquiry.spec.requirements:
-        return Finding("no-such-version", "error", line.name, "\n".join(lines), tuple(root_fixes(inquiry, line)))
+        fixes = smallest_first(root_fixes(inquiry, line))
+        return Finding("no-such-version", "error", line.name, "\n".join(lines), fixes)
     bounds = (as_version(specifier.version.removesuffix(".*")) for specifier in line.specifier)
     anchor = min(filter(None, bounds), default=versions[0])
-    fixes = [*_slips(inquiry, line, versions), *nearest_releases(inquiry, line, anchor)]
+    fixes = [*_slips(inquiry, line, versions), *smallest_first(nearest_releases(inquiry, line, anchor))]
     return Finding("no-such-version", "error", line.name, "\n".join(lines), tuple(fixes))
 
 
@@ -64,9 +66,9 @@ def _slips(inquiry: Inquiry, line: Requirement, versions: list[Version]) -> list
     strange = len(parts) > 2 and all(version.major != pinned.major for version in versions)
     shifted = [version for version in versions if strange and version.release[1 : len(parts)] == parts[1:]]
     for version in (longer or shifted)[:1]:
-        pin = repinned(line, f"=={version}")
-        if (trial := inquiry.attempt([line.name], [pin])).solution:
-            return [f"if you meant {pin}, write that ({trial.note(inquiry.resolves)})"]
+        pin = with_versions(line, f"=={version}")
+        if (trial := inquiry.attempt(inquiry.replacing(line, pin))).solution:
+            return [inquiry.fix(f"if you meant {pin}, write that", trial)]
     return []
 
 
@@ -81,15 +83,16 @@ def local_version(inquiry: Inquiry, line: Requirement, pinned: Version) -> Findi
         lines.append(f"PyPI takes no version with a + in it: someone else built this one. {places(inquiry)}")
         fixes = ["add the index or page that it came from, with --extra-index-url or --find-links (not tried)"]
         remark = ""
-    plain = repinned(line, f"=={pinned.public}")
+    plain = with_versions(line, f"=={pinned.public}")
     listed = any(release.version == Version(pinned.public) for release in inquiry.catalog.releases(line.name))
-    if listed and line in inquiry.spec.requirements and (trial := inquiry.attempt([line.name], [plain])).solution:
+    written = line in inquiry.spec.requirements
+    if listed and written and (trial := inquiry.attempt(inquiry.replacing(line, plain))).solution:
         build = cuda.plain_torch_build(pinned, target) if line.name == "torch" else None
         if build in (None, "cpu") or cuda.torch_suits(pinned, build, target):
-            fixes.append(f"use {plain}, {remark or 'which is another build'} ({trial.note(inquiry.resolves)})")
-    elif line in inquiry.spec.requirements and target.system.os == "macos":
-        fixes += nearest_releases(inquiry, line, Version(pinned.public))
-    fixes += root_fixes(inquiry, line)
+            fixes.append(inquiry.fix(f"use {plain}, {remark or 'which is another build'}", trial))
+    elif written and target.system.os == "macos":
+        fixes += smallest_first(nearest_releases(inquiry, line, Version(pinned.public)))
+    fixes += smallest_first(root_fixes(inquiry, line))
     return Finding("local-version", "error", line.name, "\n".join(lines), tuple(fixes))
 
 
@@ -114,7 +117,9 @@ def _torch_index_fix(inquiry: Inquiry, line: Requirement, pinned: Version, lines
         also = f", and {change_words(miss[1], target)}"
         lines.append(f"The index alone is unlikely to help: the plain {pinned.public} {miss[1].reason}.")
     if not configured:
-        return [f"add the line `{index_line(label)}`{also} ({NOT_CONFIGURED})"], remark
+        edits = edits_for(Change(), inquiry.spec, option=index_line(label))
+        return [Fix(f"add the line `{index_line(label)}`{also}", NOT_CONFIGURED, edits=edits)], remark
     lines.append("The index for that build is configured, but does not have this version.")
-    advice = build_advice(pinned, target) if line.name == "torch" else []
-    return [*advice, *nearest_releases(inquiry, line, pinned, suits=lambda r: r.version.local == label)], remark
+    advice = build_advice(pinned, target, inquiry) if line.name == "torch" else []
+    nearest = nearest_releases(inquiry, line, pinned, suits=lambda r: r.version.local == label)
+    return [*advice, *smallest_first(nearest)], remark

@@ -15,7 +15,8 @@ from envkit._model.report import Finding, Severity
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._solver.ranking import is_yanked
-from envkit.diagnosis.inquiry import Inquiry
+from envkit.diagnosis.edits import with_versions
+from envkit.diagnosis.inquiry import Inquiry, Trial
 from envkit.diagnosis.missing import as_version, places
 from envkit.diagnosis.name_tables import (
     BUILD_FOLDER,
@@ -24,7 +25,7 @@ from envkit.diagnosis.name_tables import (
     POPULAR,
 )
 from envkit.diagnosis.offers import finals
-from envkit.diagnosis.repins import repinned, root_fixes
+from envkit.diagnosis.repins import root_fixes, smallest_first
 
 _MODULES = frozenset(name.lower().replace("_", "-") for name in sys.stdlib_module_names)
 
@@ -63,7 +64,7 @@ def mistaken_name(inquiry: Inquiry, line: Requirement, severity: Severity = "err
 def missing_project(inquiry: Inquiry, line: Requirement) -> Finding:
     fixes = [
         *_respelt(inquiry, line),
-        *root_fixes(inquiry, line),
+        *smallest_first(root_fixes(inquiry, line)),
         "check the spelling; for a private package, add its index with --extra-index-url (not tried)",
     ]
     message = f"{inquiry.describe(line)}: no project of that name has any release\n{places(inquiry)}"
@@ -74,8 +75,8 @@ def _respelt(inquiry: Inquiry, line: Requirement) -> list[str]:
     known = [*POPULAR, *IMPORT_NAMES.values(), *CONDA_NAMES.values()]
     for name in get_close_matches(line.name, known, 1, 0.8) if line in inquiry.spec.requirements else ():
         meant = dataclasses.replace(line, name=name)
-        if name != line.name and (trial := inquiry.attempt([line.name], [meant])).solution:
-            return [f"if you meant {meant}, write that ({trial.note(inquiry.resolves)})"]
+        if name != line.name and (trial := inquiry.attempt(inquiry.replacing(line, meant))).solution:
+            return [inquiry.fix(f"if you meant {meant}, write that", trial)]
     return []
 
 
@@ -104,14 +105,16 @@ def _pin_instead(inquiry: Inquiry, line: Requirement, path: str) -> list[str]:
     except UndeterminedError:
         return [f"write {line.name}==VERSION, as `pip list` shows it there (not tried: the index did not answer)"]
     version, basis = _frozen_version(inquiry, line.name, path)
-    trial = inquiry.attempt([line.name], [repinned(line, f"=={version}" if version else "")])
-    if version and not trial.solution and not trial.untried:
-        trial, version = inquiry.attempt([line.name], [repinned(line, "")]), None
-    if version is None and trial.solution:
-        version, basis = trial.solution.pins[line.name].version, "the newest that fits, which may not be the one frozen"
-    if version is None:
-        return []
-    return [f"write {repinned(line, f'=={version}')}, {basis} ({trial.note(inquiry.resolves)})"]
+
+    def attempt(version: Version | None) -> Trial:
+        return inquiry.attempt(inquiry.replacing(line, with_versions(line, f"=={version}" if version else "")))
+
+    if version is None or not (attempt(version).solution or attempt(version).untried):
+        newest = attempt(None).solution
+        if newest is None:
+            return []
+        version, basis = newest.pins[line.name].version, "the newest that fits, which may not be the one frozen"
+    return [inquiry.fix(f"write {with_versions(line, f'=={version}')}, {basis}", attempt(version))]
 
 
 def _frozen_version(inquiry: Inquiry, name: str, path: str) -> tuple[Version | None, str]:
@@ -130,21 +133,27 @@ def _frozen_version(inquiry: Inquiry, name: str, path: str) -> tuple[Version | N
 
 def _rename(inquiry: Inquiry, line: Requirement, right: str) -> list[str]:
     if line not in inquiry.spec.requirements:
-        return [*root_fixes(inquiry, line), f"ask the maintainers of {line.origin} to require {right} (not tried)"]
+        return [
+            *smallest_first(root_fixes(inquiry, line)),
+            f"ask the maintainers of {line.origin} to require {right} (not tried)",
+        ]
     renamed = dataclasses.replace(line, name=right, hashes=frozenset())
     choices = (
-        [renamed, repinned(renamed, f"=={line.pinned_version}.*")]
+        [renamed, with_versions(renamed, f"=={line.pinned_version}.*")]
         if re.fullmatch(r"[\d.]*\d", line.pinned_version or "")
         else [renamed]
     )
-    for choice in [*choices, repinned(renamed, "")]:
-        trial = inquiry.attempt([line.name], [choice])
+    for choice in [*choices, with_versions(renamed, "")]:
+        trial = inquiry.attempt(inquiry.replacing(line, choice))
         if trial.solution or trial.untried:
-            return [f"write {choice} instead ({trial.note(inquiry.resolves)})"]
-    return [f"write {right} instead (tried: that does not resolve yet either; `envkit explain {right}` says why)"]
+            return [inquiry.fix(f"write {choice} instead", trial)]
+    failure = f"tried: that does not resolve yet either; `envkit explain {right}` says why"
+    return [inquiry.fix(f"write {right} instead", trial, failure=failure)]
 
 
 def _removal(inquiry: Inquiry, line: Requirement) -> list[str]:
     if line not in inquiry.spec.requirements:
-        return root_fixes(inquiry, line)
-    return [f"remove the line ({inquiry.attempt([line.name]).note('the rest resolves without it')})"]
+        return smallest_first(root_fixes(inquiry, line))
+    return [
+        inquiry.fix("remove the line", inquiry.attempt(inquiry.replacing(line, None)), "the rest resolves without it")
+    ]

@@ -6,17 +6,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from packaging.version import Version
 
 from envkit._model.report import Finding, Report
-from envkit._model.spec import Spec
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver import Solution, Unsolvable, solve
 from envkit._solver.catalog import Catalog
 from envkit.diagnosis import conflicts, missing, names
 from envkit.diagnosis.blockers import Blocker, find_blockers
-from envkit.diagnosis.cautions import gpu_cautions, pin_cautions
-from envkit.diagnosis.gpu import judge_gpu
+from envkit.diagnosis.cautions import gpu_cautions, incompatible_pins, pin_cautions
 from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.unfit import pin_fixes, unfit_finding
+from envkit.formats.spec import Spec
 
 LISTING_SECONDS = 300
 
@@ -46,12 +45,7 @@ def failure_report(spec: Spec, targets: Sequence[Target], catalog: Catalog) -> R
 def review(solution: Solution, spec: Spec, targets: Sequence[Target], catalog: Catalog) -> list[Finding]:
     """What a user should know about a set that resolved."""
     with _never_building(catalog) as reader:
-        return merged({target: findings_for(Inquiry(spec, target, reader, solution), []) for target in targets})
-
-
-def gpu_findings(versions: Mapping[str, Version], target: Target) -> list[Finding]:
-    """The CUDA check for a ready lock, with no network."""
-    return judge_gpu(versions, target)
+        return merged({t: findings_for(Inquiry(spec, t, reader, solution.on(t)), []) for t in targets})
 
 
 def _never_building(catalog: Catalog) -> contextlib.AbstractContextManager[Catalog]:
@@ -72,7 +66,8 @@ def merged(found: Mapping[Target, Iterable[Finding]]) -> list[Finding]:
 
 def findings_for(inquiry: Inquiry, blockers: Sequence[Blocker]) -> list[Finding]:
     errors = [_blocker_finding(inquiry, blocker) for blocker in blockers]
-    return [*errors, *gpu_cautions(inquiry, dict(_unfound_builds(inquiry, blockers))), *pin_cautions(inquiry)]
+    gpu = gpu_cautions(inquiry, dict(_unfound_builds(inquiry, blockers)))
+    return [*errors, *gpu, *pin_cautions(inquiry), *incompatible_pins(inquiry)]
 
 
 def _unfound_builds(inquiry: Inquiry, blockers: Sequence[Blocker]) -> Iterator[tuple[str, tuple[Version, str]]]:

@@ -1,23 +1,32 @@
 """Fixes that change a pin: the nearest releases that fit, each solved with the rest of the set."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envkit._model.releases import Release
+from envkit._model.report import Fix
 from envkit._model.spec import Requirement
-from envkit._solver import Solution
 from envkit._solver.ranking import is_yanked
-from envkit.diagnosis.inquiry import Inquiry, Trial
+from envkit.compatibility.mismatch import why_unfit
+from envkit.compatibility.tags import best_wheel
+from envkit.diagnosis.edits import with_versions
+from envkit.diagnosis.inquiry import Inquiry, Trial, needs_compiler
 from envkit.diagnosis.offers import finals, has_wheel, installable
 
 _FURTHEST = 40  # releases away; one further off is no longer a version of what the user asked for
 
 
-def repinned(line: Requirement, specifier: str) -> Requirement:
-    return dataclasses.replace(line, specifier=SpecifierSet(specifier), url=None, editable=False, hashes=frozenset())
+class PinFix(NamedTuple):
+    """`size` sorts fixes by how much they change: a new source build, then the releases that are skipped."""
+
+    size: tuple[int, ...]
+    fix: Fix
+
+
+def smallest_first(fixes: Iterable[PinFix]) -> list[str]:
+    return list(dict.fromkeys(fix for _, fix in sorted(fixes, key=lambda each: each.size)))
 
 
 def nearest_releases(
@@ -27,37 +36,76 @@ def nearest_releases(
     *,
     clearing: str | None = None,
     suits: Callable[[Release], bool] = lambda release: True,
-) -> list[str]:
-    """Other pins for `line`, on either side of `anchor`. `clearing` is a dependency that must cease to be trouble."""
-    releases = [release for release in finals(inquiry.catalog.releases(line.name)) if not is_yanked(release)]
+) -> list[PinFix]:
+    """Other pins for `line`, on either side of `anchor`. `clearing` is a dependency that must cease to be trouble.
+
+    A pre-release is named only where no release will do.
+    """
+    releases = [release for release in inquiry.catalog.releases(line.name) if not is_yanked(release)]
+    stable = finals(releases)
+    fixes, misses = _either_side(inquiry, line, anchor, stable, clearing, suits)
+    newest = max((release.version for release in stable), default=anchor)
+    if not fixes and (coming := [r for r in releases if r.version.is_prerelease and r.version > newest]):
+        fixes, _ = _either_side(inquiry, line, anchor, coming, clearing, suits)
+    return [fixes[side] for side in inquiry.may_move(line.name, fixes)] if fixes else misses
+
+
+def _either_side(
+    inquiry: Inquiry,
+    line: Requirement,
+    anchor: Version,
+    releases: Sequence[Release],
+    clearing: str | None,
+    suits: Callable[[Release], bool],
+) -> tuple[dict[str, PinFix], list[PinFix]]:
+    """The fix on each side that has one, and a word on the nearest release of each side that has none."""
     fitting = [release for release in releases if has_wheel(release, inquiry.target)]
     if not any(release.wheels for release in releases):
         fitting = [r for r in releases if installable(r, inquiry.target, inquiry.catalog.settings)]
+    for_newer_python = _python_is_too_new(inquiry, clearing or line.name)
+    if for_newer_python:
+        fitting = [release for release in fitting if not _predates_python(inquiry, release, anchor)]
     versions = sorted({release.version for release in fitting if suits(release)})
     sides = {
         "older": [version for version in reversed(versions) if version < anchor][:_FURTHEST],
         "newer": [version for version in versions if version > anchor][:_FURTHEST],
     }
-    fixes, misses = [], []
+    fixes, misses = {}, []
     for side, candidates in sides.items():
         if not candidates:
             continue
         version, trial = _nearest(inquiry, line, candidates, clearing or line.name)
-        pin = repinned(line, f"=={version}")
+        pin = with_versions(line, f"=={version}")
+        low, high = sorted([anchor, version])
+        skipped = len({release.version for release in releases if low < release.version < high})
+        compiles = bool(trial.solution and inquiry.newly_compiled(trial.solution))
+        size = (compiles, for_newer_python and side == "older", skipped)
         if trial.solution or (trial.untried and clearing is None):
-            note = trial.note(inquiry.resolves + _compiling(trial.solution, inquiry))
-            fixes.append(f"use {pin}, the nearest {side} release that fits ({note})")
+            which = f"the nearest {side} release that fits"
+            which = "as only a pre-release fits" if version.is_prerelease and not anchor.is_prerelease else which
+            extra = [*(new for old, new in trial.change.replaced if new and old.name != line.name), *trial.change.added]
+            also = "".join(f", with {new}" for new in extra if new.name != line.name)
+            fixes[side] = PinFix(size, inquiry.fix(f"use {pin}, {which}{also}", trial))
         elif clearing is None:
-            misses.append(f"{pin} is the nearest {side} release that fits (tried: it does not resolve as things are)")
-    return fixes or misses
+            miss = Fix(f"{pin} is the nearest {side} release that fits", "tried: it does not resolve as things are")
+            misses.append(PinFix(size, miss))
+    return fixes, misses
 
 
-def _compiling(solution: Solution | None, inquiry: Inquiry) -> str:
-    """Say so where the fix brings in a package that must be compiled."""
-    already = {pin.name for pin in inquiry.solution.pins.values() if pin.kind == "source"}
-    pins = solution.pins.values() if solution else ()
-    names = [p.name for p in pins if p.kind == "source" and p.release and p.release.wheels and p.name not in already]
-    return f", but builds {', '.join(names)} from source" if names else ""
+def _python_is_too_new(inquiry: Inquiry, name: str) -> bool:
+    pin = inquiry.solution.pins.get(name)
+    mismatch = why_unfit(pin.release.wheels, inquiry.target) if pin and pin.release else None
+    return (mismatch.code if mismatch else inquiry.blocked.get(name)) == "python-too-new"
+
+
+def _predates_python(inquiry: Inquiry, release: Release, anchor: Version) -> bool:
+    """An earlier release than one that is too old for this Python fits only because it says nothing of Pythons."""
+    wheel = best_wheel(release.wheels, inquiry.target)
+    if release.version > anchor or wheel is None or not (wheel.tags or "").startswith("py"):
+        return False
+    anchored = (r for r in inquiry.catalog.releases(release.name) if r.version == anchor)
+    dates = [file.uploaded for each in anchored for file in each.files if file.uploaded]
+    return bool(dates and wheel.uploaded and wheel.uploaded < min(dates))
 
 
 def _nearest(
@@ -70,9 +118,8 @@ def _nearest(
         low, high = min(among), max(among)
         gaps = [f"!={version}" for version in listed.difference(among) if low < version < high and not version.local]
         exact = f"=={low}" if low == high else ",".join([f">={low.public}", f"<={high.public}", *gaps])
-        trial = inquiry.attempt([line.name], [repinned(line, exact)], clearing=[clearing])
-        pin = trial.solution.pins.get(clearing) if trial.solution else None
-        return Trial() if pin and pin.kind == "source" and pin.release and pin.release.wheels else trial
+        change = inquiry.replacing(line, with_versions(line, exact))
+        return harmless(inquiry, inquiry.attempt(change, clearing=[clearing]), clearing)
 
     best = candidates[0], attempt(candidates[:1])
     if best[1].solution or best[1].untried:
@@ -88,10 +135,45 @@ def _nearest(
             failed = upto
         # The solver takes the newest that it can, which among older releases is the nearest too.
         upto = end if candidates[0] > candidates[-1] else (failed + end + 1) // 2
-    return best
+    version, trial = best
+    if trial.solution is None:
+        return best
+    # That solution holds this very version, so it is one for the exact pin too.
+    others = trial.change._replace(
+        replaced=tuple(pair for pair in trial.change.replaced if pair[0].name != line.name),
+        added=tuple(new for new in trial.change.added if new.name != line.name),
+    )
+    exact = inquiry.replacing(line, with_versions(line, f"=={version}")).adding(others)
+    return version, Trial(exact, trial.solution, None, trial.aside)
 
 
-def root_fixes(inquiry: Inquiry, requirement: Requirement) -> list[str]:
+def harmless(inquiry: Inquiry, trial: Trial, clearing: str) -> Trial:
+    """The trial, as a failure if it leaves `clearing` in trouble or trades it for a set that is unlikely to run.
+
+    Where all that it lacks is a limit on another package, such as `numpy<2`, the limit becomes part of the change.
+    """
+    if trial.solution is None:
+        return trial
+    pin = trial.solution.pins.get(clearing)
+    # A warning is not worth a compiler: the fix for that would lead straight back.
+    if (pin and needs_compiler(pin)) or (not inquiry.blocked and inquiry.newly_compiled(trial.solution)):
+        return Trial(trial.change)
+    known = inquiry.incompatibilities()
+    faults = [f for f in inquiry.incompatibilities(trial.solution) if f not in known or clearing in (f.name, f.other)]
+    if not faults:
+        return trial
+    fault = faults[0]
+    changed = {*(old.name for old, _ in trial.change.replaced), *(new.name for new in trial.change.added)}
+    pinned = any(line.pinned_version for line in inquiry.wanted if line.name == fault.other)
+    if not fault.needs or fault in known or fault.other in changed or pinned:
+        # Two majors of CUDA or a twin may well run, so they spoil only a fix that is meant to cure them.
+        return Trial(trial.change) if fault.needs or fault in known else trial
+    limited = inquiry.attempt(trial.change.adding(inquiry.limiting(fault.other, fault.needs)), clearing=[clearing])
+    held = limited.solution.pins.get(fault.other) if limited.solution else None
+    return harmless(inquiry, limited, clearing) if held and not needs_compiler(held) else Trial(trial.change)
+
+
+def root_fixes(inquiry: Inquiry, requirement: Requirement) -> list[PinFix]:
     """For a dependency: other releases of the user's own requirement that pulled it in."""
     root = inquiry.chain(requirement)[0]
     pin = inquiry.solution.pins.get(root.name)

@@ -4,16 +4,21 @@ import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from packaging.markers import Marker
+
 from envkit._model.releases import Release
 from envkit._model.report import Finding, Severity
 from envkit._model.spec import Requirement
 from envkit._model.target import Platform, Target
 from envkit.compatibility.mismatch import PYTHON_CAUSES, Mismatch
 from envkit.compatibility.nearest import RELEASED_PYTHONS, nearest_platform, same_flavour
+from envkit.compatibility.packages import known_twins
+from envkit.compatibility.tags import fits
 from envkit.compatibility.wording import OS_NAMES, arch_name, base_name, dotted, python_names
+from envkit.diagnosis.edits import with_versions
 from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.offers import allowed, has_wheel, installable
-from envkit.diagnosis.repins import nearest_releases, root_fixes
+from envkit.diagnosis.repins import nearest_releases, root_fixes, smallest_first
 
 _SYS_PLATFORMS = {"linux": "linux", "macos": "darwin", "windows": "win32"}
 
@@ -25,8 +30,9 @@ def unfit_finding(
     first = limits[0]
     name, who = first.name or mismatch.filename, inquiry.describe(first)
     lines = [f"{who} {mismatch.reason}"]
-    if severity == "warning":
-        lines = [f"{who} has no wheel for the target: it {mismatch.reason}"]
+    has_source = release is not None and release.sdist is not None and fits(release.sdist, inquiry.target)
+    if severity == "warning" or has_source:
+        lines = [f"{who} has no wheel for the target: {wheel_words(mismatch)}"]
     if release and first.pinned_version is None:
         nearest = f"The allowed release that comes nearest is {release.version}."
         lines += [] if mismatch.code.startswith("wrong-") else [nearest]
@@ -40,18 +46,39 @@ def unfit_finding(
         fixes += _target_fixes(inquiry, limits, mismatch)
     if release is None:
         fixes += wheel_fixes(mismatch, inquiry.target)
+    if has_source and severity == "error":
+        fixes.append("drop --only-binary, to build it from its source archive (not tried)")
     return Finding(mismatch.code, severity, name, "\n".join(lines), tuple(fixes))
 
 
+def wheel_words(mismatch: Mismatch) -> str:
+    """Why no wheel fits a release that has a source archive too, and so is not made for other systems alone."""
+    return f"{'each of its wheels' if mismatch.code == 'wrong-os' else 'it'} {mismatch.reason}"
+
+
 def pin_fixes(inquiry: Inquiry, limits: Sequence[Requirement], release: Release) -> list[str]:
+    """Releases with a wheel: of the project itself where the limits allow one, or else of what requires it."""
     if limits[0] in inquiry.spec.requirements:
-        return nearest_releases(inquiry, limits[0], release.version)
+        nearest = smallest_first(nearest_releases(inquiry, limits[0], release.version))
+        return [*_prebuilt_twin(inquiry, limits[0], release), *nearest]
     releases = allowed(inquiry.catalog.releases(release.name), limits)
     if any(has_wheel(other, inquiry.target) for other in releases):
         own = nearest_releases(inquiry, Requirement(release.name), release.version, clearing=release.name)
         if own:
-            return own
-    return root_fixes(inquiry, next((limit for limit in limits if limit.specifier), limits[0]))
+            return smallest_first(own)
+    return smallest_first(root_fixes(inquiry, next((limit for limit in limits if limit.specifier), limits[0])))
+
+
+def _prebuilt_twin(inquiry: Inquiry, line: Requirement, release: Release) -> list[str]:
+    """`psycopg2-binary` for `psycopg2`. Only a known twin: anybody may publish under such a name."""
+    name = f"{line.name}-binary"
+    if name not in known_twins(line.name):
+        return []
+    twin = dataclasses.replace(with_versions(line, str(line.specifier)), name=name)
+    trial = inquiry.attempt(inquiry.replacing(line, twin))
+    if trial.solution is None or trial.solution.pins[name].kind != "wheel" or release.name in trial.solution.pins:
+        return []
+    return [inquiry.fix(f"use {twin}, the same code with wheels", trial)]
 
 
 def wheel_fixes(mismatch: Mismatch, target: Target) -> list[str]:
@@ -91,10 +118,21 @@ def _target_fixes(inquiry: Inquiry, limits: Sequence[Requirement], mismatch: Mis
         return [fix]
     alike = {name for name, cause in inquiry.blocked.items() if cause in mismatch.codes}
     trial = inquiry.attempt(clearing=alike | {limits[0].name}, target=mismatch.target)
-    note = trial.note(
-        "everything then resolves as written", "tried: this package fits then, but something else still does not"
-    )
-    return [f"{change_words(mismatch, inquiry.target)} ({note})"]
+    if other_python:
+        side = _side(mismatch.target, inquiry.target)
+        opposed = {"older": "python-too-old", "newer": "python-too-new"}[side] in inquiry.blocked.values()
+        # Where that Python only moves the trouble to another package, the next fix would be to move back.
+        moved_on = inquiry.newly_compiled(trial.solution) if trial.solution else not trial.untried
+        if opposed or (only_python and moved_on and len(alike) <= 1):
+            return []
+        if not inquiry.may_move("python", {side: trial}):
+            return []
+    failure = "tried: this package fits then, but something else still does not"
+    return [inquiry.fix(change_words(mismatch, inquiry.target), trial, "everything then resolves as written", failure)]
+
+
+def _side(other: Target, target: Target) -> str:
+    return "older" if other.python_version.minor < target.python_version.minor else "newer"
 
 
 def _python_fix(inquiry: Inquiry, limits: Sequence[Requirement], nearest: Target) -> str | None:
@@ -115,18 +153,26 @@ def _python_fix(inquiry: Inquiry, limits: Sequence[Requirement], nearest: Target
     own = target.python_version._replace(patch=None)
     pythons = [python for python in RELEASED_PYTHONS if python != own and same_flavour(python, nearest.python_version)]
     others = [dataclasses.replace(target, python=str(python), abi=None, markers={}) for python in pythons]
-    others = list(filter(promising, others))
+    opposite = {"python-too-new": "older", "python-too-old": "newer"}
+    sides = {opposite[cause] for cause in inquiry.blocked.values() if cause in opposite}
+    others = list(filter(promising, others)) if len(sides) < 2 else []
     with ThreadPoolExecutor(4) as pool:
-        trials = pool.map(lambda other: inquiry.attempt(clearing=alike, target=other), others)
-        resolved = {other.python_version: trial for other, trial in zip(others, trials, strict=True) if trial.solution}
+        trials = zip(others, pool.map(lambda other: inquiry.attempt(clearing=alike, target=other), others), strict=True)
+        resolved = {other: trial for other, trial in trials if trial.solution}
+    # A Python on which another package must be compiled will do only for want of a better one.
+    clean = {other: t for other, t in resolved.items() if t.solution and not inquiry.newly_compiled(t.solution)}
+    resolved = clean or (resolved if inquiry.blocked else {})
+    movable = inquiry.may_move("python", {_side(other, target): other for other in resolved})
+    resolved = {other: trial for other, trial in resolved.items() if _side(other, target) in movable}
     if not resolved:
         return None
-    note = next(iter(resolved.values())).note("everything resolves there as written")
-    return f"use {python_names(resolved, 'or')} ({note})"
+    names = python_names((other.python_version for other in resolved), "or")
+    return inquiry.fix(f"use {names}", next(iter(resolved.values())), "everything resolves there as written")
 
 
 def _marker_fix(inquiry: Inquiry, line: Requirement, release: Release, mismatch: Mismatch) -> list[str]:
-    if mismatch.code != "wrong-os" or line not in inquiry.spec.requirements:
+    """For a package of other systems alone. One with a source archive is meant to be built where it has no wheel."""
+    if mismatch.code != "wrong-os" or line not in inquiry.spec.requirements or release.sdist:
         return []
     own = inquiry.target.system
     systems = {_os_of(own, wheel.tags or "") for wheel in release.wheels} - {None}
@@ -134,8 +180,10 @@ def _marker_fix(inquiry: Inquiry, line: Requirement, release: Release, mismatch:
         return []
     only = next(iter(systems)) if len(systems) == 1 else None
     marker = f'sys_platform == "{_SYS_PLATFORMS[only]}"' if only else f'sys_platform != "{_SYS_PLATFORMS[own.os]}"'
-    note = inquiry.attempt([line.name]).note("the rest resolves without it", "tried: something else still requires it")
-    return [f"if {OS_NAMES[own.os]} can do without it, write `{line}; {marker}` ({note})"]
+    marked = dataclasses.replace(line, marker=Marker(f"({line.marker}) and {marker}" if line.marker else marker))
+    action = f"if {OS_NAMES[own.os]} can do without it, write `{line}; {marked.marker}`"
+    trial = inquiry.attempt(inquiry.replacing(line, marked))
+    return [inquiry.fix(action, trial, "the rest resolves without it", "tried: something else still requires it")]
 
 
 def _os_of(own: Platform, tags: str) -> str | None:

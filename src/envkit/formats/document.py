@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from envkit._model.errors import bad_input
 from envkit._model.files import read_text
-from envkit._model.spec import Requirement
+from envkit._model.spec import Line, Requirement
 from envkit._model.text import join_words
 from envkit._model.toml import parse_toml
 from envkit.formats.detection import LARGEST_TEXT
@@ -29,8 +29,10 @@ _KINDS: dict[type, str] = {dict: "a table", list: "a list", str: "a string"}
 class Document:
     """TOML that lists requirements, and the line of each."""
 
-    def __init__(self, text: str, source: Source, problems: Problems) -> None:
+    def __init__(self, text: str, source: Source, problems: Problems, as_written: str | None = None) -> None:
+        """`as_written` is the file that holds `text` on the same line numbers, where that is a script."""
         self.source, self.problems = source, problems
+        self._written = (as_written or text).split("\n")
         self.data = parse_toml(text, source.name)
         self.folder = Path(source.location or "").parent
         self._lines: dict[str, list[int]] = {}
@@ -59,11 +61,26 @@ class Document:
         return value  # type: ignore[no-any-return]
 
     def origin(self, text: str, key: str) -> str:
+        number = self._number(text, key)
+        return f"{self.source.name}:{number}" if number else self.source.name
+
+    def _line(self, text: str, key: str) -> Line | None:
+        """None for a requirement that is not in the file as this very string, such as one of Poetry's."""
+        number = self._number(text, key)
+        line = self._written[number - 1].removesuffix("\r") if number else ""
+        written = text if f"'{text}'" in line else text.replace('"', '\\"')
+        found = f"'{written}'" in line or f'"{written}"' in line
+        return Line(self.source.name, number, line, written, "string") if found and not self._is_poetrys() else None
+
+    def _is_poetrys(self) -> bool:
+        """Poetry's lists of extras hold bare names, which look like requirements."""
+        return bool(self.get(dict, "tool", "poetry", "extras"))
+
+    def _number(self, text: str, key: str) -> int:
         """Where `text` stands, at or after the line that sets `key`. TOML parsers keep no positions."""
         start, numbers = self._keys.get(key, 0), self._lines.get(text, [])
         as_key = self._keys.get(re.split(r"[^\w.-]", text)[0], start)
-        number = next((number for number in numbers if number >= start), numbers[0] if numbers else as_key)
-        return f"{self.source.name}:{number}" if number else self.source.name
+        return next((number for number in numbers if number >= start), numbers[0] if numbers else as_key)
 
     def requirements(self, items: Iterable[object], key: str) -> Iterator[Requirement]:
         for item in items:
@@ -71,7 +88,8 @@ class Document:
             try:
                 if not isinstance(item, str):
                     raise ValueError("a requirement is a string")
-                yield parse_requirement(item.strip(), origin, [self.folder])
+                requirement = parse_requirement(item.strip(), origin, [self.folder])
+                yield dataclasses.replace(requirement, line=self._line(item, key))
             except ValueError as error:
                 self.problems.add(origin, str(item), error)
 

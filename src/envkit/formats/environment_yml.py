@@ -1,5 +1,6 @@
 """conda's environment.yml."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from envkit._model.conda import DEFAULT_CHANNEL, PLATFORMS, CondaDependency
 from envkit._model.errors import EnvkitError, bad_input
+from envkit._model.spec import Requirement
 from envkit._model.text import join_words
 from envkit.formats.conda_specs import parse_dependency
 from envkit.formats.detection import InputFile
@@ -91,7 +93,16 @@ class _EnvironmentFile:
     def _pip_line(self, line: str, node: Node, conditions: frozenset[str]) -> None:
         requirements, known = self._reader.requirements, len(self._reader.requirements)
         self._reader.read("\n" * node.start_mark.line + line, self._source)
-        requirements[known:] = [conditional(one, conditions) for one in requirements[known:]]
+        requirements[known:] = [self._as_item(conditional(one, conditions)) for one in requirements[known:]]
+
+    def _as_item(self, requirement: Requirement) -> Requirement:
+        """The reader saw only the item's text, and an edit needs the whole line."""
+        line = requirement.line
+        if line is None or line.file != self._source.name:
+            return requirement
+        text = self._lines[line.number - 1].removesuffix("\r")
+        alone = text.lstrip().startswith("- ") and line.written in text and not line.options
+        return dataclasses.replace(requirement, line=line._replace(text=text, form="item") if alone else None)
 
     def _conditions(self, node: Node) -> frozenset[str]:
         line = self._lines[node.start_mark.line] if node.start_mark.line < len(self._lines) else ""

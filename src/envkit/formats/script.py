@@ -35,4 +35,4 @@ def _block(text: str, source: Source, problems: Problems) -> Document:
         problem = "is not the only one" if len(starts) > 1 else "has no closing `# ///` among its comment lines"
         raise bad_input(f"{source.name}:{first}", f"this `# /// script` block {problem}")
     end = len(comments) - 1 - comments[::-1].index("///")
-    return Document("\n" * first + "\n".join(comments[:end]), source, problems)
+    return Document("\n" * first + "\n".join(comments[:end]), source, problems, text)
