@@ -98,7 +98,8 @@ def test_uvs_sources_are_not_swapped_for_namesakes_on_the_index():
         (f"c @ {here}/libs/c", True),
         ("d", False),
     ]
-    assert spec.indexes.extra_index_urls == ("https://example.org/own",)
+    assert [index.url for index in spec.indexes.sources_for("d")] == ["https://example.org/own/"]
+    assert not spec.indexes.extra_index_urls
 
 
 def test_poetrys_own_tables():

@@ -41,6 +41,8 @@ index_options = combined(
     click.option("--extra-index-url", multiple=True, metavar="URL", help="An index to ask before the main one."),
     click.option("-f", "--find-links", multiple=True, metavar="DIR|URL", help="A folder or page of wheels."),
     click.option("--no-index", is_flag=True, help="Use --find-links alone."),
+    click.option("--skip-index", multiple=True, metavar="INDEX", help="Leave out an index, by its URL, host or name."),
+    click.option("--ignore-403", multiple=True, metavar="INDEX", help="Take this index's 403 for a missing project."),
     click.option("--cert", type=click.Path(), metavar="FILE", help="The CA bundle for the indexes."),
     click.option("--exclude-newer", metavar="DATE", help="Resolve as of a date, such as 2024-06-30."),
     click.option("--only-binary", is_flag=True, help="Refuse to build from source."),

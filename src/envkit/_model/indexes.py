@@ -130,6 +130,11 @@ class IndexSettings:
         allowed = (index for index in tied if index.flat or not self.no_index)
         return [index for index in dict.fromkeys(allowed) if not index.is_called(self.skip_index)]
 
+    def every_source(self) -> list[Index]:
+        """`sources`, and then those that packages are tied to."""
+        tied = (index for name in dict.fromkeys(tie.package for tie in self.ties) for index in self.sources_for(name))
+        return list(dict.fromkeys([*self.sources(), *tied]))
+
     def index_urls(self) -> list[str]:
         """The addresses of `sources`, without the find-links locations."""
         return [index.url for index in self.sources() if not index.flat]

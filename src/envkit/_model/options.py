@@ -19,6 +19,8 @@ class SpecOptions(TypedDict, total=False):
     extra_index_url: Sequence[str]
     find_links: StrPath | Sequence[StrPath]
     no_index: bool
+    skip_index: Sequence[str]
+    ignore_403: Sequence[str]
     cert: StrPath | None
     exclude_newer: "str | lazy.date | None"
     only_binary: bool

@@ -1,5 +1,6 @@
 """Everything that the configured indexes offer, fetched once and on demand."""
 
+import copy
 import dataclasses
 import logging
 import math
@@ -22,6 +23,7 @@ from envkit._model.indexes import Index, IndexSettings
 from envkit._model.releases import Direct, File, Metadata, Release
 from envkit._model.report import Finding
 from envkit._model.spec import Requirement
+from envkit._model.target import Target
 from envkit._model.temporary import temporary_folder
 from envkit._model.text import redact, storable_url
 from envkit._model.urls import Reference, local_path
@@ -30,6 +32,7 @@ from envkit._uv import builds as sources
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+Kind = TypeVar("Kind", bound="Catalog")
 
 
 class Catalog:
@@ -60,22 +63,27 @@ class Catalog:
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._client.close()
 
+    def on(self: Kind, target: Target) -> Kind:
+        """The catalog as `target` sees it, where packages are tied to indexes by marker. Both share what they fetch."""
+        narrowed = copy.copy(self)
+        narrowed.settings, narrowed._releases = self.settings.for_target(target), {}
+        return narrowed
+
     @property
     def index_addresses(self) -> list[str]:
         """The indexes by priority and then those that packages are tied to, as `Release.source` names them."""
-        tied = [index for tie in self.settings.ties for index in self.settings.sources_for(tie.package)]
-        return list(dict.fromkeys(storable_url(index.url) for index in (*self._sources, *tied) if not index.flat))
+        return list(dict.fromkeys(storable_url(index.url) for index in self.settings.every_source() if not index.flat))
 
     @property
     def ignored_settings(self) -> list[Finding]:
         """A `setting-ignored` finding for each setting that has had no effect so far."""
-        notice = "{} gives no upload times, so the limit on them does not hold for its files"
+        notice = "{} gives no upload times, so --exclude-newer cannot hold for its files"
         undated = [Finding("setting-ignored", "warning", url, notice.format(url)) for url in sorted(self._undated)]
         return [*self.settings.ignored, *undated]
 
     def releases(self, name: str) -> list[Release]:
         """A project's releases, by the priority of their source and then newest first."""
-        return self._releases.setdefault(name, self._once(("releases", name), lambda: self._list(name)))
+        return self._releases.setdefault(name, self._once(self._releases_key(name), lambda: self._list(name)))
 
     def withheld(self, name: str) -> str | None:
         """Why a project that an index knows has no release to offer, as words that follow its name."""
@@ -83,7 +91,7 @@ class Catalog:
 
     def prefetch(self, names: Iterable[str]) -> None:
         for name in names:
-            if ("releases", name) not in self._answers:
+            if self._releases_key(name) not in self._answers:
                 self._pool.submit(self.releases, name)
 
     def prefetch_metadata(self, wheels: Iterable[File]) -> None:
@@ -151,6 +159,9 @@ class Catalog:
                 raise
         return answer.result()
 
+    def _releases_key(self, name: str) -> Hashable:
+        return "releases", name, *(tie.index for tie in self.settings.ties if tie.package == name)
+
     def _list(self, name: str) -> list[Release]:
         tied = any(tie.package == name for tie in self.settings.ties)
         sources = self.settings.sources_for(name) if tied else self._sources
@@ -162,7 +173,9 @@ class Catalog:
             if quarantine is not None:  # a namesake on a later index is no stand-in
                 self._withheld[name] = f"is quarantined on {source}" + (f" ({quarantine})" if quarantine else "")
                 break
-            releases += pages.group_releases(name, source, self._old_enough(name, source, files), rank)
+            pooled = {release.version for release in releases if release.rank == rank}
+            listed = pages.group_releases(name, source, self._old_enough(name, source, files), rank)
+            releases += [release for release in listed if release.version not in pooled]
             if files and not any(pages.split_filename(file.filename) for file in files):
                 self._withheld[name] = f"has only files that no installer takes any more, such as {files[-1].filename}"
             if files and index.final:
@@ -183,8 +196,6 @@ class Catalog:
             return files
         if files and not source.startswith("file:") and not any(file.uploaded for file in files):
             self._undated.add(source)
-            notice = "%s gives no upload times, so --exclude-newer cannot hold for its files"
-            self._once(("undated", source), lambda: logger.warning(notice, redact(source)))
         cutoff = f"{moment.astimezone(timezone.utc):%Y-%m-%dT%H:%M:%S}"
         return [file for file in files if (file.uploaded or "")[: len(cutoff)] <= cutoff]
 

@@ -177,7 +177,7 @@ def _pip_findings(spec: Spec, target: Target, provided: Mapping[str, Version]) -
         return _project_python(spec, target)
     logger.info("Resolving for %s", target)
     for max_age in (LISTING_SECONDS, 0):
-        with ProvidedCatalog(spec.indexes, provided, None, max_age=max_age) as catalog:
+        with ProvidedCatalog(spec.indexes.for_target(target), provided, None, max_age=max_age) as catalog:
             inquiry = Inquiry(spec, target, catalog)
             blockers = find_blockers(inquiry)
             # What is missing from a cached listing may have been published a minute ago.
@@ -187,7 +187,13 @@ def _pip_findings(spec: Spec, target: Target, provided: Mapping[str, Version]) -
                 logger.info("Trying fixes")
             findings = findings_for(inquiry, blockers)
             older = held_back(inquiry.solution, spec, catalog, asked_about=[line.name for line in inquiry.wanted])
-            return [*_project_python(spec, target), *findings, *refused_by_pip(inquiry), *older]
+            return [
+                *_project_python(spec, target),
+                *findings,
+                *refused_by_pip(inquiry),
+                *older,
+                *catalog.ignored_settings,
+            ]
     raise AssertionError("the second pass always returns")
 
 

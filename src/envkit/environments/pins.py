@@ -10,6 +10,7 @@ from typing import NamedTuple
 from envkit._model.conda import storable_address
 from envkit._model.errors import EnvkitError
 from envkit._model.files import write_atomically
+from envkit._model.indexes import MAIN_INDEX, Index, IndexSettings
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import redact
@@ -82,11 +83,31 @@ def _meaning(spec: Spec) -> tuple[object, ...]:
         _spelled([*spec.constraints, *spec.site_constraints]),
         [redact(url).rstrip("/") for url in (indexes.index_url or "", *indexes.extra_index_urls)],
         [redact(url).rstrip("/") for url in indexes.find_links],
-        indexes.exclude_newer and indexes.exclude_newer.timestamp(),
+        indexes.minimum_age or (indexes.exclude_newer and indexes.exclude_newer.timestamp()),
         sorted(indexes.only_binary),
         sorted(indexes.no_binary),
         (indexes.no_index, indexes.pre, indexes.require_hashes),
+        *_index_meaning(indexes),
     )
+
+
+def _index_meaning(indexes: IndexSettings) -> list[object]:
+    """What uv's and Poetry's settings and envkit's switches add."""
+
+    def plain(index: Index) -> tuple[object, ...]:
+        return redact(index.url), index.final, index.pooled, sorted(index.absent_statuses)
+
+    special = any(index != Index(MAIN_INDEX, "pypi") for index in indexes.declared)
+    special = special or bool(indexes.strategy or indexes.skip_index or indexes.ignore_403)
+    parts = {
+        "sources": [plain(index) for index in indexes.sources()] if special else None,
+        "ties": [
+            (tie.package, tie.index, str(tie.marker), *map(plain, indexes.sources_for(tie.package)))
+            for tie in indexes.ties
+        ],
+        "cutoffs": [(name, str(cutoff)) for name, cutoff in indexes.package_cutoffs],
+    }
+    return [part for part in parts.items() if part[1]]
 
 
 def _conda_meaning(spec: Spec, machine: Target) -> tuple[object, ...]:

@@ -65,10 +65,12 @@ def _pins(request: Request, spec: Spec, python: Interpreter | Target) -> Iterato
     if spec.lock:
         yield Pins(spec.lock, ()), None
         return
+    Report(spec.indexes.ignored).raise_for_errors()
     target = python.target if isinstance(python, Interpreter) else python
     memory = PinMemory(request.store, spec, target)
     with request.store.turn(memory.name, request.deadline):
         if remembered := None if request.refresh else _still_usable(memory.exact(), request, spec, python):
+            log_findings(logger, spec.indexes.ignored)
             with _pointing_to_refresh():
                 yield remembered, memory.name
             return

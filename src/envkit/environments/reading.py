@@ -128,9 +128,9 @@ def _depends_on_folder(request: Request, spec: Spec) -> bool:
         return True
     if any(map(local_path, spec.indexes.direct_urls)):
         return True
-    urls = (spec.indexes.index_url or "", *spec.indexes.extra_index_urls, *spec.indexes.find_links)
-    paths = [*filter(None, map(local_path, urls))]
-    named = [spec.variables.get("PIP_CONFIG_FILE") or "", *(spec.variables.get("PIP_CONSTRAINT") or "").split()]
+    paths = [*filter(None, map(local_path, spec.indexes.addresses()))]
+    named = [spec.variables.get(f"{tool}_CONFIG_FILE") or "" for tool in ("PIP", "UV")]
+    named += [name for tool in ("PIP", "UV") for name in (spec.variables.get(f"{tool}_CONSTRAINT") or "").split()]
     if any(name and "://" not in name and not os.path.isabs(name) for name in named):
         return True
     if any(path.is_relative_to(working_folder()) for path in paths):

@@ -19,7 +19,7 @@ from envkit._store.store import Draft, Store
 from envkit.environments.inputs import Input
 
 # Raise this when the same input comes to mean something else, so that older records are passed over.
-_RECORD_VERSION = 1
+_RECORD_VERSION = 2
 
 
 class Request(NamedTuple):

@@ -16,6 +16,7 @@ from packaging.version import Version
 from envkit._model.conda import PLATFORMS, CondaPackage, CondaSection, find_subdir, with_conda_python
 from envkit._model.errors import bad_input
 from envkit._model.files import StrPath, write_result
+from envkit._model.indexes import Index
 from envkit._model.report import Finding, Report
 from envkit._model.spec import Requirement
 from envkit._model.target import PythonVersion, Target
@@ -152,6 +153,14 @@ class Lock:
     def sources(self) -> tuple[Path, ...]:
         """The files that envkit made the lock from."""
         return tuple(Path(self.absolute(source)) for source in self.table.get("sources", ()))
+
+    @cached_property
+    def indexes(self) -> tuple[Index, ...]:
+        """The remote indexes and find-links pages that its packages came from, each with its name if it had one."""
+        names = {url: name for name, url in self.table.get("index-names", {}).items()}
+        urls = dict.fromkeys(package.index for package in self.pylock.packages if package.index)
+        pages = dict.fromkeys([*self.table.get("find-links", ()), *(url for url in names if url not in urls)])
+        return tuple(Index(url, names.get(url, ""), flat=url not in urls) for url in (*urls, *pages) if "://" in url)
 
     @property
     def extras(self) -> tuple[str, ...]:

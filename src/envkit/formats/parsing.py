@@ -103,6 +103,14 @@ def _wheel_name(url: str, declared: str) -> str:
     return name
 
 
+def parse_marker(text: str) -> Marker:
+    """Read a marker that stands by itself, as in a table."""
+    if text.count("(") > _MOST_BRACKETS:
+        raise ValueError(f"more than {_MOST_BRACKETS} pairs of brackets")
+    _check_marker(marker := Marker(text))
+    return marker
+
+
 def _check_marker(marker: Marker | None) -> None:
     """Some markers parse and then fail on every machine, such as `os_name ~= "posix"`."""
     try:

@@ -84,9 +84,11 @@ def _check_table(table: Any, source: str) -> None:
 
 
 def _well_formed(table: Mapping[str, Any]) -> bool:
-    targets = table.get("targets", [])
+    targets, names = table.get("targets", []), table.get("index-names", {})
     return (
-        all(_is_list_of(table.get(key, []), str) for key in _LISTS)
+        isinstance(names, dict)
+        and _is_list_of([*names.values()], str)
+        and all(_is_list_of(table.get(key, []), str) for key in _LISTS)
         and all(isinstance(table[key], kind) for key, kind in _VALUES.items() if key in table)
         and _is_list_of(targets, dict)
         and all({"python", "platform"} <= target.keys() <= set(_TARGET_FIELDS) for target in targets)

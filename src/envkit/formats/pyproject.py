@@ -26,7 +26,7 @@ def _requirements(
     document: Document, reader: Reader, extras: Sequence[str], groups: Sequence[str]
 ) -> list[Requirement]:
     """A project's dependencies with those of its extras and groups (`EVERY` for all), without the project itself."""
-    adopt_poetry_tables(document, reader.layer)
+    adopt_poetry_tables(document, reader.layer, extras)
     if legacy := document.get(list, "tool", "uv", "dev-dependencies"):
         _add_to_group(document, "dev", legacy)
     if not document.data.keys() & {"project", "dependency-groups"}:

@@ -1,5 +1,6 @@
 """Reading a spec of any format, with the settings that apply to it."""
 
+import contextlib
 import dataclasses
 import os
 import re
@@ -18,9 +19,10 @@ from envkit._model.text import usable_url
 from envkit.formats.detection import Format, InputFile, open_input
 from envkit.formats.lock import Lock
 from envkit.formats.requirements_txt import Problems, Reader, Source
-from envkit.formats.settings import as_strings, caller_layer, merge
-from envkit.formats.site import read_site
+from envkit.formats.settings import Layer, as_strings, caller_layer, merge
+from envkit.formats.site import Site, read_site
 from envkit.formats.spec import Spec
+from envkit.formats.uv_settings import UvSite, read_uv_site
 from envkit.formats.variables import Variables
 
 Fetch = Callable[[str, IndexSettings], bytes]
@@ -70,13 +72,15 @@ def load_spec(
     variables, problems = Variables(), Problems()
     caller, site = caller_layer(options), read_site(variables, with_cert=not options.get("cert"))
 
-    def settings() -> IndexSettings:
-        return merge([caller, own.layer, imposed.layer, site.layer])
+    def download_include(url: str) -> bytes:
+        assert fetch
+        return fetch(url, merge([caller, own.layer, imposed.layer, site.from_variables, site.from_files]))
 
-    download = None if fetch is None else lambda url: fetch(url, settings())
+    download = fetch and download_include
     own, imposed = Reader(variables, problems, download), Reader(variables, problems, download)
     written = _read(spec, own, as_strings(options.get("extras")), as_strings(options.get("groups")))
-    for reference, origin in site.constraints:
+    uv = read_uv_site(variables, written.path, own.layer.uv_table)
+    for reference, origin in (*site.constraints, *uv.constraints):
         try:
             imposed.include(reference, Source(), constraint=True)
         except ValueError as error:
@@ -85,14 +89,35 @@ def load_spec(
     imposed.layer.values.pop("require_hashes", None)
     urls = [item.url for item in (*written.requirements, *written.constraints, *imposed.constraints) if item.url]
     urls += [usable_url(channel) for channel in written.channels if channel.startswith("http")]  # for their logins
+    layers = [caller, own.layer, imposed.layer, *_by_precedence(site, uv), _locks_indexes(written.lock)]
+    indexes = dataclasses.replace(merge(layers), direct_urls=tuple(urls))
+    for tie in (tie for tie in indexes.ties if not any(index.name == tie.index for index in indexes.declared)):
+        raise bad_input(tie.origin, f"{tie.package} is tied to the index {tie.index}, and no index has that name")
     return dataclasses.replace(
         written,
         site_constraints=tuple(imposed.constraints),
-        indexes=dataclasses.replace(settings(), direct_urls=tuple(urls)),
-        site_files=(*site.files, *imposed.files),
+        indexes=indexes,
+        site_files=(*site.files, *uv.files, *imposed.files),
         variables=variables.used,
         options=cast(SpecOptions, {name: value for name, value in options.items() if value}),
     )
+
+
+def _by_precedence(pip: Site, uv: UvSite) -> list[Layer]:
+    """A project with settings for uv is uv's. Elsewhere, variables come before files, and pip before uv."""
+    if uv.is_project:
+        return [*uv.layers, pip.from_variables, pip.from_files]
+    variables = [layer for layer in uv.layers if layer.source == "uv variables"]
+    return [pip.from_variables, *variables, pip.from_files, *(one for one in uv.layers if one.source != "uv variables")]
+
+
+def _locks_indexes(lock: Lock | None) -> Layer:
+    """The indexes that a lock's files lie on, for the logins that go by their names. They are asked for nothing new."""
+    layer = Layer()
+    for index in lock.indexes if lock else ():
+        with contextlib.suppress(ValueError):
+            layer.declare(dataclasses.replace(index, explicit=True))
+    return layer
 
 
 def site_spec(**options: Unpack[SpecOptions]) -> Spec:
@@ -109,6 +134,9 @@ def written_spec(
     reader = Reader(Variables(), Problems(), None, offline=True)
     written = _read(spec, reader, extras, groups)
     reader.problems.raise_any()
+    if reader.layer.values.get("ties"):  # uv's settings may say what the name of an index means
+        uv = read_uv_site(Variables(), written.path, reader.layer.uv_table)
+        written = dataclasses.replace(written, indexes=merge([reader.layer, *uv.layers]))
     return written, reader.unfetched
 
 

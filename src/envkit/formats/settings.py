@@ -35,13 +35,15 @@ _SPAN_UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes", "s": "se
 class Layer:
     """What one source says. `values` is keyed by `IndexSettings` field; `formats` holds ("no_binary", "a,b").
 
-    `origin` names the variable or file that gave a site's main index.
+    `origin` names the variable or file that gave a site's main index. `uv_table` is the [tool.uv] of a spec that is
+    a project or a script, which is read together with uv's other settings.
     """
 
     source: Source = "spec"
     origin: str = ""
     values: dict[str, Any] = field(default_factory=dict)
     formats: list[tuple[str, str]] = field(default_factory=list)
+    uv_table: Mapping[str, Any] | None = None
 
     def add(self, options: Mapping[str, Any], folders: Sequence[Path] = ()) -> None:
         """Take the index options among `options`, or raise ValueError. Relative paths are looked for in `folders`."""
@@ -204,6 +206,8 @@ def caller_layer(options: SpecOptions) -> Layer:
             layer.add(values)
         except ValueError as error:
             raise bad_input(flag, str(error)) from None
+    layer.extend("skip_index", as_strings(options.get("skip_index")))
+    layer.extend("ignore_403", as_strings(options.get("ignore_403")))
     if cert := options.get("cert"):
         layer.values["cert"] = existing_certificate(cert, "--cert")
     if moment := options.get("exclude_newer"):

@@ -64,17 +64,6 @@ class Site(NamedTuple):
     constraints: list[Setting]
     files: list[Path]
 
-    @property
-    def layer(self) -> Layer:
-        """Both as one."""
-        first, second = self.from_variables, self.from_files
-        both = {
-            name: [*first.values[name], *value]
-            for name, value in second.values.items()
-            if isinstance(first.values.get(name), list)
-        }
-        return Layer(first.source, first.origin, second.values | first.values | both, second.formats + first.formats)
-
 
 def read_site(variables: Variables, *, with_cert: bool) -> Site:
     """Without `with_cert` the caller has a certificate of its own, and the site's need not exist."""

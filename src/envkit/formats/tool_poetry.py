@@ -1,7 +1,7 @@
 """Poetry's own tables in pyproject.toml, restated as the standard ones."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from packaging.specifiers import Specifier
@@ -9,15 +9,22 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envkit._model.errors import bad_input
+from envkit._model.indexes import MAIN_INDEX, Index, Tie
 from envkit.formats.addresses import table_address
 from envkit.formats.document import Document
+from envkit.formats.parsing import parse_marker
 from envkit.formats.settings import Layer
 
 _CLAUSE = re.compile(r"(?:(\^|~=|~|[<>=!]={0,2}) *)?([^\s,]+)")
+_EXTRA = re.compile(r"""\bextra *([=!]=) *["']([^"']*)["']""")
+_PRIORITIES = ("primary", "supplemental", "explicit", "default", "secondary")  # Poetry 2 dropped the last two
 
 
-def adopt_poetry_tables(document: Document, layer: Layer) -> None:
-    """Fill in [project] and [dependency-groups] from [tool.poetry], where they say nothing themselves."""
+def adopt_poetry_tables(document: Document, layer: Layer, chosen_extras: Sequence[str]) -> None:
+    """Fill in [project] and [dependency-groups] from [tool.poetry], where they say nothing themselves.
+
+    `layer` gets the sources, and the packages that are tied to one.
+    """
     if not document.get(dict, "tool", "poetry"):
         return
     project = {"name": document.get(str, "tool", "poetry", "name"), **document.get(dict, "project")}
@@ -25,9 +32,8 @@ def adopt_poetry_tables(document: Document, layer: Layer) -> None:
     main = dict(document.get(dict, "tool", "poetry", "dependencies"))
     try:
         project.setdefault("requires-python", specifiers(str(main.pop("python", "*"))))
-        for source in document.get(list, "tool", "poetry", "source"):
-            if isinstance(source, dict) and "url" in source:
-                layer.add({"extra_index_urls": [str(source["url"])]})
+        _declare_sources(document, layer)
+        _tie_packages(document, layer, chosen_extras)
     except ValueError as error:
         raise bad_input(document.source.name, f"[tool.poetry]: {error}") from None
     required = {name: entry for name, entry in main.items() if not all(map(_is_optional, _choices(entry)))}
@@ -45,6 +51,42 @@ def adopt_poetry_tables(document: Document, layer: Layer) -> None:
     document.data |= {"project": {**project, "optional-dependencies": extras}, "dependency-groups": groups}
     if legacy := document.get(dict, "tool", "poetry", "dev-dependencies"):
         groups["dev"] = [*document.get(list, "dependency-groups", "dev"), *_lines(document, legacy)]
+
+
+def _declare_sources(document: Document, layer: Layer) -> None:
+    """Primary sources count as one, and take the main index's place unless it is among them, as `PyPI`."""
+    indexes = []
+    for source in document.get(list, "tool", "poetry", "source"):
+        name = str(source.get("name", "")).lower() if isinstance(source, dict) else ""
+        if not isinstance(source, dict) or not (source.get("url") or name == "pypi"):
+            raise ValueError("a source is a table with a name and a url")
+        priority = source.get("priority", "secondary" if source.get("secondary") else "primary")
+        if priority not in _PRIORITIES:
+            raise ValueError(f"a source's priority is one of {', '.join(_PRIORITIES)}")
+        later = priority in ("secondary", "supplemental")
+        url = str(source.get("url") or MAIN_INDEX)
+        indexes.append(Index(url, name, explicit=priority == "explicit", pooled=not later, supplemental=later))
+    if not any(index.url == MAIN_INDEX for index in indexes):
+        replaced = any(index.pooled and not index.explicit for index in indexes)
+        indexes += [Index(MAIN_INDEX, "pypi", explicit=replaced)]
+    for index in indexes:
+        layer.declare(index, [document.folder])
+
+
+def _tie_packages(document: Document, layer: Layer, extras: Sequence[str]) -> None:
+    groups = (("group", group, "dependencies") for group in document.get(dict, "tool", "poetry", "group"))
+    for keys in (("dependencies",), ("dev-dependencies",), *groups):
+        for name, entry in document.get(dict, "tool", "poetry", *keys).items():
+            for choice in (choice for choice in _choices(entry) if "source" in choice):
+                condition = _EXTRA.sub(lambda clause: _extra_verdict(clause, extras), _condition(choice))
+                marker, origin = parse_marker(condition) if condition else None, document.origin(name, name)
+                layer.tie(Tie(canonicalize_name(name), str(choice["source"]).lower(), marker, origin))
+
+
+def _extra_verdict(clause: re.Match[str], extras: Sequence[str]) -> str:
+    """`extra == "gpu"` as a condition that holds on every machine, or on none."""
+    chosen = canonicalize_name(clause[2]) in map(canonicalize_name, extras)
+    return 'python_version >= "0"' if chosen == (clause[1] == "==") else 'python_version < "0"'
 
 
 def _choices(entry: object) -> list[dict[str, Any]]:
@@ -68,13 +110,18 @@ def _line(name: str, choice: Mapping[str, Any]) -> str:
     extras = f"[{','.join(choice['extras'])}]" if choice.get("extras") else ""
     address = table_address(choice)
     wanted = f" @ {address.replace(' ', '%20')} " if address else specifiers(str(choice.get("version", "*")))
+    condition = _condition(choice)
+    return f"{name}{extras}{wanted}" + (f"; {condition}" if condition else "")
+
+
+def _condition(choice: Mapping[str, Any]) -> str:
     pythons = map(Specifier, filter(None, specifiers(str(choice.get("python", "*"))).split(",")))
     conditions = [
         *(f'python{"_full" * (one.version.count(".") > 1)}_version {one.operator} "{one.version}"' for one in pythons),
         *([f'sys_platform == "{choice["platform"]}"'] if "platform" in choice else []),
         *([f"({choice['markers']})"] if "markers" in choice else []),
     ]
-    return f"{name}{extras}{wanted}" + (f"; {' and '.join(conditions)}" if conditions else "")
+    return " and ".join(conditions)
 
 
 def specifiers(constraint: str) -> str:

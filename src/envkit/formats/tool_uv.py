@@ -1,4 +1,4 @@
-"""[tool.uv.sources] and [[tool.uv.index]]: passing them over would install a public namesake in a package's place."""
+"""[tool.uv.sources]: passing it over would install a public namesake in a package's place."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,29 +7,35 @@ from typing import Any
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from envkit._model.errors import bad_input
+from envkit._model.indexes import Tie
 from envkit._model.spec import Requirement
 from envkit.formats.addresses import table_address
 from envkit.formats.document import Document, conditional
 from envkit.formats.lock import EVERY
-from envkit.formats.parsing import parse_requirement
+from envkit.formats.parsing import parse_marker, parse_requirement
 from envkit.formats.settings import Layer
 
 
 def with_uv_sources(
     document: Document, listed: Sequence[Requirement], layer: Layer, extras: Sequence[str], groups: Sequence[str]
 ) -> Iterator[Requirement]:
-    """Point each requirement at its repository, URL or path, and add the indexes to `layer`."""
-    sources = {
-        str(canonicalize_name(name)): value for name, value in document.get(dict, "tool", "uv", "sources").items()
-    }
+    """Point each requirement at its repository, URL or path. `layer` gets the ties to indexes, and the settings."""
+    layer.uv_table = document.get(dict, "tool", "uv")
     selected = {"extra": set(map(canonicalize_name, extras)), "group": set(map(canonicalize_name, groups))}
-    used_indexes: set[str] = set()
-    for requirement in listed:
-        entry = [] if requirement.url else sources.get(requirement.name, [])
+    sources: dict[str, list[dict[str, Any]]] = {}
+    for written, entry in document.get(dict, "tool", "uv", "sources").items():
+        name, origin = canonicalize_name(written), document.origin(written, "sources")
         try:
-            choices = [choice for choice in _tables(entry) if _is_selected(choice, selected)]
-            used_indexes.update(str(choice["index"]) for choice in choices if "index" in choice)
+            sources[name] = [choice for choice in _tables(entry) if _is_selected(choice, selected)]
+            for choice in sources[name] or _shared_choices(document, _tables(entry)):
+                if "index" in choice:
+                    marker = parse_marker(str(choice["marker"])) if "marker" in choice else None
+                    layer.tie(Tie(name, str(choice["index"]), marker, origin))
+        except ValueError as error:
+            document.problems.add(origin, f"{written} = ...", error)
+    for requirement in listed:
+        choices = [] if requirement.url else sources.get(requirement.name, [])
+        try:
             direct = [_redirected(document, requirement, choice) for choice in choices if "index" not in choice]
         except ValueError as error:
             document.problems.add(document.origin(requirement.name, "sources"), f"{requirement.name} = ...", error)
@@ -37,12 +43,12 @@ def with_uv_sources(
         yield from direct
         if not direct or any("marker" in choice for choice in choices):
             yield requirement  # for the machines that no marker covers; elsewhere the address decides
-    try:
-        for index in _tables(document.get(list, "tool", "uv", "index")):
-            if not index.get("explicit") or str(index.get("name")) in used_indexes:
-                layer.add(_index_option(index), [document.folder])
-    except ValueError as error:
-        raise bad_input(document.source.name, f"[[tool.uv.index]]: {error}") from None
+
+
+def _shared_choices(document: Document, choices: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """uv solves all extras and groups at once, so one's index holds for the others, unless they may conflict."""
+    alone = len({str(choice.get("index")) for choice in choices}) == 1
+    return choices if alone and not document.get(list, "tool", "uv", "conflicts") else []
 
 
 def _tables(value: object) -> list[dict[str, Any]]:
@@ -54,13 +60,6 @@ def _tables(value: object) -> list[dict[str, Any]]:
 
 def _is_selected(choice: Mapping[str, Any], selected: Mapping[str, set[Any]]) -> bool:
     return all(names & {EVERY, canonicalize_name(str(choice[key]))} for key, names in selected.items() if key in choice)
-
-
-def _index_option(index: Mapping[str, Any]) -> dict[str, Any]:
-    url = str(index.get("url", "?"))
-    if index.get("format") == "flat":
-        return {"find_links": [url]}
-    return {"index_url": url} if index.get("default") else {"extra_index_urls": [url]}
 
 
 def _redirected(document: Document, requirement: Requirement, choice: Mapping[str, Any]) -> Requirement:

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from envkit._model.errors import InputError, bad_input
 from envkit._model.files import StrPath
+from envkit._model.indexes import IndexSettings
 from envkit._model.report import Finding, Report
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
@@ -225,6 +226,7 @@ class _Sources:
         return Spec(
             tuple(one for spec in self.specs.values() for one in spec.requirements),
             tuple(one for spec in self.specs.values() for one in spec.constraints),
+            indexes=next((spec.indexes for spec in self.specs.values() if spec.indexes.ties), IndexSettings()),
         )
 
 

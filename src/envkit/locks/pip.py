@@ -12,10 +12,11 @@ from packaging.version import Version
 
 from envkit._interpreters import find_interpreter
 from envkit._model.errors import EnvkitError, error_for, failure
+from envkit._model.indexes import Tie
 from envkit._model.report import Finding, Report
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
-from envkit._model.text import join_words
+from envkit._model.text import join_words, storable_url
 from envkit._solver import Pin, Solution, solve
 from envkit._solver.catalog import Catalog, ProvidedCatalog
 from envkit.compatibility.tags import python_allowed
@@ -48,17 +49,16 @@ def lock_pip(
         if not python_allowed(str(spec.requires_python or ""), target):
             message = f"{spec.path or 'the spec'} needs Python {spec.requires_python}, which rules out {target}"
             raise failure("python-version", target.python, message, "choose another --python")
+    Report(spec.indexes.ignored).raise_for_errors()
     logger.info("Resolving for %s", join_words(map(str, targets)))
     with ProvidedCatalog(spec.indexes, provided, build_python) as catalog:
-        solutions = list(_solutions(spec, targets, catalog, preferred, allow_split))
+        solutions = _by_index(spec, targets, catalog, preferred, allow_split)
         pins = [pin for pin in _merged([solution for solution, _ in solutions]) if pin.name not in provided]
         findings = [*_splits(pins)]
         for solution, its_targets in solutions:
-            findings += [
-                *review(solution, spec, its_targets, catalog),
-                *held_back(solution, spec, catalog, kept=preferred),
-            ]
-        findings += _built_elsewhere(pins, catalog)
+            seen = catalog.on(its_targets[0])
+            findings += [*review(solution, spec, its_targets, seen), *held_back(solution, spec, seen, kept=preferred)]
+        findings += [*_built_elsewhere(pins, catalog), *catalog.ignored_settings]
         packages = lock_entries(pins, spec, targets, catalog)
     table = {
         "sources": [str(spec.path.absolute())] if spec.path else [],
@@ -66,6 +66,7 @@ def lock_pip(
         "constraints": sorted({_recorded(constraint, pins) for constraint in spec.constraints} - {""}),
         "extras": sorted(spec.extras),
         "groups": sorted(spec.groups),
+        "index-names": _index_names(spec, pins),
         "targets": [recorded_target(target) for target in targets],
     }
     oldest = SpecifierSet(f">=3.{min(target.python_version.minor for target in targets)}")
@@ -73,6 +74,58 @@ def lock_pip(
     # A GPU that cannot run a build does not stop it from being installed.
     warnings = (dataclasses.replace(f, severity="warning") if f.severity == "error" else f for f in findings)
     return Lock(pylock, Path.cwd(), Report(warnings))
+
+
+def _by_index(
+    spec: Spec, targets: Sequence[Target], catalog: Catalog, preferred: Mapping[str, Version], allow_split: bool
+) -> list[tuple[Solution, Sequence[Target]]]:
+    """Solve apart the targets that take a package from different indexes, and bring them to the same releases."""
+    groups: dict[tuple[Tie, ...], list[Target]] = {}
+    for target in targets:
+        groups.setdefault(spec.indexes.for_target(target).ties, []).append(target)
+
+    def solved(ceilings: Mapping[str, Version]) -> list[tuple[Solution, Sequence[Target]]]:
+        limits = (Requirement(name, SpecifierSet(f"<={version}")) for name, version in ceilings.items())
+        limited = dataclasses.replace(spec, constraints=(*spec.constraints, *limits))
+        return [
+            each
+            for group in groups.values()
+            for each in _solutions(limited, group, catalog.on(group[0]), preferred, allow_split)
+        ]
+
+    first = solutions = solved({})
+    ceilings: dict[str, Version] = {}
+    while len(groups) > 1 and (oldest := _oldest_of_differing(solutions)):
+        try:
+            if oldest.items() <= ceilings.items():
+                break
+            solutions = solved(ceilings := ceilings | oldest)
+        except EnvkitError as error:
+            if error.report.exit_status != 1:
+                raise
+            break
+    else:
+        return solutions
+    if allow_split:
+        return first
+    fix = "--allow-split lets the targets have different versions"
+    splits = _splits(_merged([solution for solution, _ in first]))
+    note = "Their indexes have no release in common that suits them all."
+    raise error_for(Report((dataclasses.replace(one, severity="error", fixes=(fix,)) for one in splits), note))
+
+
+def _oldest_of_differing(solutions: Sequence[tuple[Solution, Sequence[Target]]]) -> dict[str, Version]:
+    versions: dict[str, set[Version]] = {}
+    for pin in (pin for solution, _ in solutions for pin in solution.pins.values() if pin.release):
+        versions.setdefault(pin.name, set()).add(Version(pin.version.public))
+    return {name: min(found) for name, found in versions.items() if len(found) > 1}
+
+
+def _index_names(spec: Spec, pins: Sequence[Pin]) -> dict[str, str]:
+    """The named indexes that the pins come from, since a login may go by that name."""
+    used = {pin.release.source for pin in pins if pin.release}
+    named = {index.name: storable_url(index.url) for index in spec.indexes.every_source() if index.name}
+    return {name: url for name, url in sorted(named.items()) if url in used and not url.startswith("file:")}
 
 
 def _solutions(
@@ -101,19 +154,18 @@ def _wheel_versions(solution: Solution) -> dict[str, Version]:
 
 
 def _merged(solutions: Sequence[Solution]) -> list[Pin]:
-    merged: dict[tuple[str, Version], Pin] = {}
-    for pin in (pin for solution in solutions for pin in solution.pins.values()):
-        earlier = merged.get((pin.name, pin.version))
-        merged[pin.name, pin.version] = (
-            dataclasses.replace(pin, targets=earlier.targets + pin.targets) if earlier else pin
-        )
+    merged: dict[tuple[str, Version, str], Pin] = {}
+    for pin in (pin for solution in solutions for pin in solution.every_pin):
+        key = (pin.name, pin.version, pin.release.source if pin.release else "")
+        merged[key] = dataclasses.replace(pin, targets=merged[key].targets + pin.targets) if key in merged else pin
     return [merged[key] for key in sorted(merged)]
 
 
 def _splits(pins: Sequence[Pin]) -> Iterator[Finding]:
     for name, group in groupby(pins, key=lambda pin: pin.name):
-        lines = [f"{pin.version} for {join_words(map(str, pin.targets))}" for pin in group]
-        if len(lines) > 1:
+        builds = list(group)
+        lines = [f"{pin.version} for {join_words(map(str, pin.targets))}" for pin in builds]
+        if len({pin.version.public for pin in builds}) > 1:
             yield Finding("version-split", "warning", name, "\n".join([f"{name} differs between targets", *lines]))
 
 

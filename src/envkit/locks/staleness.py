@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from envkit._model.conda import find_subdir, reached, storable_address
 from envkit._model.errors import bad_input
+from envkit._model.indexes import same_index
 from envkit._model.report import Finding
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
@@ -39,6 +40,26 @@ def unsatisfied(scope: Scope, spec: Spec, machines: Sequence[Target], fix: str) 
             reasons = "; ".join(f"it {fault}{where(affected, applying)}" for fault, affected in faults.items())
             message = f"{scope.name} does not satisfy {requirement.located}: {reasons}"
             yield Finding("lock-stale", "error", requirement.name or str(requirement), message, (fix,))
+    yield from _from_other_index(scope, spec, machines, fix)
+
+
+def _from_other_index(scope: Scope, spec: Spec, machines: Sequence[Target], fix: str) -> Iterator[Finding]:
+    """Packages that the sources tie to one index, and the lock takes from another."""
+    for tie in spec.indexes.ties:
+        index = next((one for one in spec.indexes.declared if one.name == tie.index), None)
+        rivals = {
+            other.index for other in spec.indexes.ties if (other.package, other.marker) == (tie.package, tie.marker)
+        }
+        # A folder, the site's own index and a choice between extras leave nothing certain to compare.
+        if index is None or index.flat or not index.url.startswith("http") or len(rivals) > 1:
+            continue
+        applying = (machine for machine in machines if scope.holds(tie.marker, machine))
+        for entries in (scope.on(machine).get(tie.package, ()) for machine in applying):
+            urls = [one.entry.index for one in entries if one.entry and one.entry.index]
+            if urls and not any(same_index(url, index.url) for url in urls):
+                message = f"{scope.name} takes {tie.package} from {urls[0]}, and {tie.origin} ties it to {index.url}"
+                yield Finding("lock-stale", "error", tie.package, message, (fix,))
+                break
 
 
 def dropped(scope: Scope, spec: Spec, sources: str, machines: Sequence[Target], fix: str) -> Iterator[Finding]:
