@@ -8,8 +8,7 @@ import zipfile
 import pytest
 
 from envkit import UndeterminedError, _probe, compare, fingerprint
-from envkit.fingerprints.answers import read_answer
-from envkit.fingerprints.probing import worker_expression
+from envkit.fingerprints.probing import read_answer, worker_expression
 from tests.fingerprints.environments import Venv, call, found, program, usual_wheels
 from tests.support.machine import PYTHONS
 

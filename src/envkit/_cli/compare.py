@@ -10,7 +10,7 @@ from envkit._cli.options import ANY_PATH, json_option
 from envkit._cli.output import finish, working
 
 if TYPE_CHECKING:
-    from envkit.fingerprints.answers import Answer
+    from envkit.fingerprints.probing import Answer
 
 
 @click.command("compare")

@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from envkit._model.errors import EnvkitError, failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
 from envkit._model.target import Target
+from envkit._model.temporary import temporary_folder
 from envkit._model.text import join_words, usable_url
 
 _MOST_LINES = 40
@@ -24,6 +24,7 @@ _UNREACHABLE = re.compile(
 )
 _UNSOLVABLE = re.compile(r"Could not solve|NotFoundError|Unsatisfiable|ResolvePackageNotFound|nothing provides")
 _MISSING = re.compile(r"^[\s├└─]{0,7}([\w.+-]+) (.*?) ?does not exist", re.MULTILINE)
+_HAS_GPU_BUILDS = re.compile("torch|tensorflow|jax|cuda|cupy|cudnn|gpu|xgboost|lightgbm|onnxruntime|faiss")
 _TOO_OLD = {"__glibc": "glibc-too-old", "__osx": "macos-too-old", "__cuda": "driver-too-old"}
 
 
@@ -34,6 +35,7 @@ def solve_conda(
     require_extra("conda_lock", "locking an environment.yml")
     if settings.offline:
         raise failure("offline", "conda", "conda cannot solve offline", "use a conda-lock.yml or a bundle")
+    _require_known_driver(dependencies, targets)
     subdir, program = subdir_of(targets[0]), _conda_program()
     files = {
         "environment.yml": {"channels": [*channels], "dependencies": [*map(str, dependencies)]},
@@ -45,7 +47,7 @@ def solve_conda(
     environ = {name: value for name, value in os.environ.items() if name not in ("CONDA_FLAGS", "CONDA_CHANNELS")}
     environ |= {"PYTHONUTF8": "1", "CONDA_NUMBER_CHANNEL_NOTICES": "0"}
     environ |= {"CONDA_SSL_VERIFY": settings.cert} if settings.cert and os.path.isfile(settings.cert) else {}
-    with tempfile.TemporaryDirectory(prefix="envkit-") as scratch:
+    with temporary_folder() as scratch:
         for name, content in files.items():
             Path(scratch, name).write_text(json.dumps(content), encoding="utf-8")
         command += ["--pypi_to_conda_lookup_file", f"file://{Path(scratch, 'mapping.json')}"]
@@ -56,6 +58,16 @@ def solve_conda(
     for channel in channels:
         words = words.replace(usable_url(channel), storable_address(channel))
     raise _explain(words, dependencies, join_words(map(storable_address, channels)), targets)
+
+
+def _require_known_driver(dependencies: Sequence[CondaDependency], targets: Sequence[Target]) -> None:
+    """Told of no driver, conda picks these packages' CPU builds and says nothing."""
+    why = next((target.gpu_unknown for target in targets if target.gpu_unknown and not target.cuda_driver), None)
+    names = [one.name for one in dependencies if _HAS_GPU_BUILDS.search(one.name)]
+    if why and names and "CONDA_OVERRIDE_CUDA" not in os.environ:
+        message = f"the build of {join_words(names)} depends on the NVIDIA driver, and {why}"
+        fixes = "try again once nvidia-smi answers", "or lock with --cuda-driver, or set CONDA_OVERRIDE_CUDA"
+        raise failure("undetermined", "gpu", message, *fixes)
 
 
 def _conda_program() -> str:

@@ -64,7 +64,7 @@ def local_target(python: StrPath | None = None) -> Target:
         target = Target(str(version))
     seen = gpus()
     capability = next(filter(None, (device["compute_capability"] for device in seen["devices"])), None)
-    return dataclasses.replace(target, cuda_driver=seen["driver"], gpu=capability)
+    return dataclasses.replace(target, cuda_driver=seen["driver"], gpu=capability, gpu_unknown=seen.get("unknown"))
 
 
 def named_version(request: StrPath | None) -> PythonVersion | None:

@@ -99,6 +99,7 @@ class Target:
         markers: Marker values measured on the real machine, in place of those that follow from the rest.
         default_python: What stands in where `python` is left out: by default, this process's own. A conda spec
             brings its own Python to such a target, and `asked_python` tells the two cases apart.
+        gpu_unknown: Why a real machine's driver and GPU could not be read. That is not the same as having none.
 
     Raises:
         InputError: A value is malformed.
@@ -116,6 +117,7 @@ class Target:
     abi: str | None = None
     markers: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
     default_python: str = field(default="", compare=False, repr=False, kw_only=True)
+    gpu_unknown: str | None = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not self.python:
@@ -142,7 +144,9 @@ class Target:
 
     def with_python(self, python: str | None) -> "Target":
         """The same machine with another Python, or with none asked for. What was measured of this one is dropped."""
-        return Target(python or "", self.platform, cuda_driver=self.cuda_driver, gpu=self.gpu)
+        return Target(
+            python or "", self.platform, cuda_driver=self.cuda_driver, gpu=self.gpu, gpu_unknown=self.gpu_unknown
+        )
 
     @property
     def python_version(self) -> PythonVersion:

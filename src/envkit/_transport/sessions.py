@@ -15,8 +15,8 @@ from io import BufferedReader
 from typing import IO, Generic, TypeVar, cast
 
 from envkit._probe import FRAME
-from envkit.fingerprints.answers import TOO_LARGE, last_words
 from envkit.fingerprints.fingerprint import SIZE_LIMIT
+from envkit.fingerprints.probing import TOO_LARGE, last_words
 
 Answer = TypeVar("Answer")
 

@@ -13,8 +13,7 @@ from envkit._model.files import StrPath
 from envkit._model.report import Finding, Report
 from envkit.environments.env import Env
 from envkit.fingerprints import Fingerprint
-from envkit.fingerprints.answers import Answer
-from envkit.fingerprints.probing import take_fingerprint
+from envkit.fingerprints.probing import Answer, take_fingerprint
 from envkit.formats.detection import Format, is_program, open_input, sniff
 
 Actual = Fingerprint | Env | StrPath

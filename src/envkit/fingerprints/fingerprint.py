@@ -76,6 +76,7 @@ class Fingerprint:
             pip=pip[0] if pip else None,
             cuda_driver=gpus["driver"],
             gpu=min(capabilities, key=lambda text: text.zfill(4), default=None),
+            gpu_unknown=gpus.get("unknown"),
             abi=machine["abi"],
             markers=machine["markers"],
         )

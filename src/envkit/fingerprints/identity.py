@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from envkit._model.report import Finding
-from envkit.fingerprints.answers import applies
 from envkit.fingerprints.fingerprint import Fingerprint
 from envkit.fingerprints.flaws import added_strays, flaws, hidden_by, strays
+from envkit.fingerprints.probing import applies
 from envkit.fingerprints.reports import SAME_LOCK, beside, error, few, file_differences, some
 
 _SOURCE = "source:"

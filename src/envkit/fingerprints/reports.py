@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from envkit._model.report import Finding, Report
 from envkit._model.text import join_some
-from envkit.fingerprints.answers import Answer
 from envkit.fingerprints.fingerprint import Fingerprint
+from envkit.fingerprints.probing import Answer
 
 SAME_LOCK = "build both from one lock: `envkit capture -o pylock.toml` on the head, then `envkit ensure pylock.toml`"
 

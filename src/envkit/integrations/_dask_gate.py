@@ -10,7 +10,7 @@ from distributed import SchedulerPlugin, rpc
 from envkit._model.report import Report
 from envkit._model.text import join_words
 from envkit.environments.comparing import Expected, compare_workers
-from envkit.fingerprints.answers import Answer, last_words, read_answer
+from envkit.fingerprints.probing import Answer, last_words, read_answer
 
 NAME = "envkit-gate"
 AT_ONCE = 32

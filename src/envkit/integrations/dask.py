@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import envkit
 from envkit._model.errors import bad_input, failure
 from envkit._model.files import StrPath
+from envkit._model.folders import searchable
 from envkit._model.lazy import Unpack
 from envkit._model.options import EnsureOptions
 from envkit._model.report import Finding, Report
@@ -22,8 +23,7 @@ from envkit.environments.ensure import ensure_env
 from envkit.environments.env import Env
 from envkit.environments.smoke import run_smoke
 from envkit.fingerprints import Fingerprint
-from envkit.fingerprints.answers import Answer, read_answer
-from envkit.fingerprints.probing import TIMEOUT, worker_expression
+from envkit.fingerprints.probing import TIMEOUT, Answer, read_answer, worker_expression
 from envkit.integrations._extras import import_extra
 
 if TYPE_CHECKING:
@@ -192,7 +192,8 @@ def jobqueue_arguments(
     # All of it goes in `python`, which is shell text, so that a site's job_script_prologue still applies.
     variables = [f"{name}={value}" for name, value in env.environ({}).items() if name != "PATH"]
     activation = shlex.join(["env", "-u", "PYTHONPATH", "-u", "PYTHONHOME", *variables])
-    python = f'{activation} PATH={shlex.quote(str(env.python.parent))}:"$PATH" {shlex.quote(str(env.python))}'
+    programs = searchable(str(env.python.parent))
+    python = f'{activation} PATH={shlex.quote(programs)}:"$PATH" {shlex.quote(str(env.python))}'
     return {"python": python, "worker_command": worker_command}
 
 

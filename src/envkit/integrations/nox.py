@@ -11,6 +11,7 @@ from nox.virtualenv import ProcessEnv
 import envkit
 from envkit._model.errors import EnvkitError
 from envkit._model.files import StrPath
+from envkit._model.folders import searchable
 from envkit._model.lazy import Unpack
 from envkit._model.options import EnsureOptions
 from envkit.environments.env import Env
@@ -35,7 +36,7 @@ class _StoredEnv(ProcessEnv):
             name: active.get(name) for name in {*os.environ, *active} if active.get(name) != os.environ.get(name)
         }
         changed.pop("PATH", None)  # nox puts the bin folder first by itself
-        super().__init__([str(env.python.parent)], {**changed, **variables})
+        super().__init__([searchable(str(env.python.parent))], {**changed, **variables})
         self.location = str(env.path)
         self._reused = env.origin != "built"
 

@@ -18,8 +18,7 @@ from envkit._model.text import counted, join_words
 from envkit._store.entries import Verify
 from envkit.environments.comparing import Expected, compare_workers, load_expected
 from envkit.environments.smoke import SmokeCommand, parse_smoke
-from envkit.fingerprints.answers import Answer, last_words, read_answer
-from envkit.fingerprints.probing import TIMEOUT, worker_expression
+from envkit.fingerprints.probing import TIMEOUT, Answer, last_words, read_answer, worker_expression
 from envkit.integrations import _ray_keeper as keeping
 from envkit.integrations._extras import import_extra
 

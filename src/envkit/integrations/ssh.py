@@ -8,8 +8,7 @@ from envkit._transport.routes import Route, ssh_routes, via_routes, worker_pytho
 from envkit._transport.workers import JOBS, ask_workers
 from envkit.environments.comparing import Expected, compare_workers, load_expected
 from envkit.fingerprints import Fingerprint
-from envkit.fingerprints.answers import Answer, read_answer
-from envkit.fingerprints.probing import TIMEOUT, probe_source
+from envkit.fingerprints.probing import TIMEOUT, Answer, probe_source, read_answer
 
 __all__ = ["compare_hosts", "compare_via", "probe_hosts", "probe_via"]
 
