@@ -1,11 +1,14 @@
+import os
+
 import pytest
 from packaging.version import Version
 
-from envkit import Target, explain, resolve
+from envkit import Target, ensure_env, explain, fingerprint, resolve
 from envkit.compatibility import cuda
 from envkit.compatibility.cuda_tables import TORCH_BUILDS
 from envkit.diagnosis.gpu import judge_gpu
 from tests.diagnosis.conftest import linux, only
+from tests.fingerprints.environments import Venv, program
 from tests.support.machine import codes
 
 
@@ -107,3 +110,18 @@ def test_a_build_that_is_not_on_the_index_is_still_held_against_the_gpu(torches)
 def test_resolving_warns_of_a_mismatch(torches):
     lock = resolve(["torch==2.1.0"], targets=[linux(cuda_driver="470.182.03")])
     assert codes(lock.report, "warning") == ["driver-too-old"]
+
+
+def test_a_driver_that_could_not_be_read_is_never_a_fit(index, tmp_path, monkeypatch, caplog):
+    index.add("flow", requires=["nvidia-cuda-runtime-cu12"])
+    index.add("nvidia-cuda-runtime-cu12", "12.1.105")
+    index.add("plain")
+    program("bin/nvidia-smi", "echo 'Driver/library version mismatch'; exit 18")
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    for target in (None, fingerprint(Venv("worker")).target):
+        report = explain(["flow"], target=target)
+        assert (report.exit_status, codes(report)) == (3, ["undetermined"])
+    assert explain(["plain"]).summary.startswith("Fits")
+    assert codes(resolve(["flow"]).report, "warning") == ["undetermined"]
+    ensure_env(["flow"]).close()
+    assert "could not find out whether the driver runs" in caplog.text

@@ -38,6 +38,7 @@ CODES = (
     # Head against worker, errors
     *("python-version", "python-patch", "platform", "package-missing", "package-extra", "package-version"),
     *("package-content", "package-shadowed", "package-duplicate", "editable-source", "stray-file"),
+    *("library-missing", "library-too-old"),
     # Head against worker, warnings
     *("ca-bundle", "locale", "env-var", "libc", "cpu-level", "gpu", "command-not-on-path", "installer-version"),
     # In a job

@@ -73,6 +73,10 @@ def judge_gpu(
     uses = cuda.cuda_uses(versions, target, requires)
     torch = next((use for use in uses if use.name == "torch"), None)
     findings = list(_mixed_builds(versions, torch, target, describe, inquiry))
+    if uses and target.gpu_unknown and not target.cuda_driver:
+        message = f"could not find out whether the driver runs {describe(uses[0].name)}: {target.gpu_unknown}"
+        fixes = ["try again once nvidia-smi answers", "or name the machine with --cuda-driver and --gpu"]
+        findings.append(Finding("undetermined", "error", "gpu", message, tuple(fixes)))
     if not (target.cuda_driver or target.gpu) or target.system.os == "macos":
         return findings
     for use in uses:

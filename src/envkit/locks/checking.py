@@ -114,7 +114,7 @@ def _uncovered(scope: Scope, targets: Sequence[Target], relock: str) -> Iterator
 
 
 def _unusable_on_gpu(scope: Scope, targets: Sequence[Target]) -> Iterator[Finding]:
-    for target in (target for target in targets if target.cuda_driver or target.gpu):
+    for target in (target for target in targets if target.cuda_driver or target.gpu or target.gpu_unknown):
         from envkit.diagnosis.gpu import judge_gpu
 
         pinned = (packages[0] for packages in scope.on(target).values())
