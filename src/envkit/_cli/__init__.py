@@ -14,6 +14,7 @@ _MODULES = {
     "list": "store",
     "prune": "store",
     "explain": "explain",
+    "doctor": "doctor",
     "lock": "lock",
     "check": "check",
     "capture": "capture",

@@ -1,26 +1,34 @@
-"""Commands that must succeed in an environment before it counts as good."""
+"""Imports and commands that must succeed in an environment before it counts as good."""
 
 import contextlib
 import os
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import StrPath
-from envkit._model.text import redact
+from envkit._model.text import join_some, redact
 from envkit._store.entries import Notes
 from envkit._store.inventory import digest_of
 from envkit._store.locking import Deadline
 from envkit.environments.env import Env
 
+if TYPE_CHECKING:
+    from envkit.health.verdicts import Indexes
+
 SmokeCommand = str | Sequence[StrPath]
 
-_SHOWN_BYTES = 6000
+_IMPORTS = "--imports"  # as a command's first word, it stands for the imports; the other words are modules
+_SHOWN_CHARACTERS, _JUDGED_BYTES = 6000, 100_000
+_DIAGNOSIS_SECONDS = 60
 
 
-def parse_smoke(smoke: str | Sequence[SmokeCommand]) -> list[list[str]]:
-    """Each command as its words. Text is split as a shell would split it, but no shell runs."""
-    return [_words(command) for command in ([smoke] if isinstance(smoke, str) else smoke)]
+def parse_smoke(smoke: str | Sequence[SmokeCommand], imports: bool | Sequence[str] = False) -> list[list[str]]:
+    """Each command as its words, after the imports. Text is split as a shell would split it, but no shell runs."""
+    modules = [] if isinstance(imports, bool) or not imports else [imports] if isinstance(imports, str) else imports
+    commands = [_words(command) for command in ([smoke] if isinstance(smoke, str) else smoke)]
+    return [[_IMPORTS, *modules], *commands] if imports else commands
 
 
 def _words(command: SmokeCommand) -> list[str]:
@@ -39,17 +47,50 @@ def _words(command: SmokeCommand) -> list[str]:
 
 
 def run_smoke(
-    env: Env, commands: Sequence[Sequence[str]], deadline: Deadline, notes: Notes, locks: Sequence[int] = ()
+    env: Env,
+    commands: Sequence[Sequence[str]],
+    deadline: Deadline,
+    notes: Notes,
+    locks: Sequence[int] = (),
+    indexes: "Indexes" = None,
 ) -> None:
-    """Run each command that `notes` does not list as passed, and list it."""
+    """Run each command that `notes` does not list as passed, and list it.
+
+    After a failure, `indexes` tells where to ask for release dates.
+    """
     for command in commands:
         name = f"smoke-{digest_of([redact(word) for word in command])}"
         if notes.read(name) is None:
-            _run(env, command, deadline, locks)
+            if command[0] == _IMPORTS:
+                _import(env, command[1:], deadline, indexes)
+            else:
+                _run(env, command, deadline, locks, indexes)
             notes.write(name)
 
 
-def _run(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[int]) -> None:
+def _import(env: Env, modules: Sequence[str], deadline: Deadline, indexes: "Indexes") -> None:
+    import logging
+
+    from envkit._model.errors import error_for
+    from envkit._model.report import Finding, Report, log_findings
+    from envkit.health.smoke import check_imports
+
+    logger, doing = logging.getLogger(__name__), "importing the packages"
+    logger.info("Importing the packages")
+    findings = check_imports(str(env.python), env.environ(), modules, deadline.remaining(doing), indexes)
+    deadline.remaining(doing)  # an import that the caller's limit cut short is not at fault
+    if isinstance(findings, str):
+        raise failure("probe-failed", str(env.python), f"could not run the imports: {findings}")
+    errors = [finding for finding in findings if finding.severity == "error"]
+    if not errors:
+        log_findings(logger, findings)
+        return
+    culprits = join_some(dict.fromkeys(finding.subject for finding in errors))
+    refusal = Finding("smoke-failed", "error", _IMPORTS, f"the packages install, but do not import: see {culprits}")
+    raise error_for(Report([refusal, *findings]))
+
+
+def _run(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[int], indexes: "Indexes") -> None:
     import logging
     import shlex
     import shutil
@@ -57,7 +98,7 @@ def _run(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[i
     import subprocess
     import tempfile
 
-    shown, environ = shlex.join(command), env.environ()
+    shown, environ = shlex.join(command), {"PYTHONFAULTHANDLER": "1", **env.environ()}  # a crash shows where
     logging.getLogger(__name__).info("Running the smoke command %s", redact(shown))
     doing = f"running the smoke command `{shown}`"
     # A file, not a pipe: a daemon that the command leaves behind cannot hold us up.
@@ -84,12 +125,24 @@ def _run(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[i
                     os.killpg(process.pid, signal.SIGKILL)  # its own group, with whatever it started
             process.kill()
             process.wait()
-        if status:
-            output.seek(max(0, output.seek(0, os.SEEK_END) - _SHOWN_BYTES))
-            ending = f"was killed by signal {-status}" if status < 0 else f"failed with status {status}"
-            raise _refusal(env, shown, f"{ending}\n{output.read().decode(errors='replace').strip()}".strip())
+        if not status:
+            return
+        output.seek(max(0, output.seek(0, os.SEEK_END) - _JUDGED_BYTES))
+        said = output.read().decode(errors="replace")
+
+    from envkit._faults import wording
+    from envkit.health.smoke import command_cause
+
+    outcome = f"was killed by signal {-status}" if status < 0 else f"failed with status {status}"
+    seconds = min(deadline.remaining(doing) or _DIAGNOSIS_SECONDS, _DIAGNOSIS_SECONDS)
+    cause = command_cause(str(env.python), env.environ(), said, status, seconds, indexes)
+    outcome += f": {wording.describe(cause)}" if cause else ""
+    raise _refusal(
+        env, shown, f"{outcome}\n{said[-_SHOWN_CHARACTERS:].strip()}".strip(), wording.fixes(cause) if cause else ()
+    )
 
 
-def _refusal(env: Env, shown: str, outcome: str) -> EnvkitError:
-    fixes = ["pin the package at fault, or resolve as of a date when it worked, with --exclude-newer"]
-    return failure("smoke-failed", shown, f"`{shown}` {outcome}", *fixes if env.origin != "prebuilt" else ())
+def _refusal(env: Env, shown: str, outcome: str, fixes: Sequence[str] = ()) -> EnvkitError:
+    if not fixes and env.origin != "prebuilt":
+        fixes = ["pin the package at fault, or resolve as of a date when it worked, with --exclude-newer"]
+    return failure("smoke-failed", shown, f"`{shown}` {outcome}", *fixes)

@@ -16,6 +16,9 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from envkit._faults import wording
+from envkit._faults.builds import judge_build
+from envkit._faults.evidence import Package
 from envkit._model.builds import Recipe
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.files import MEGABYTE, StrPath, read_text
@@ -32,6 +35,7 @@ from envkit._uv.command import run_uv, uv_environment
 from envkit._uv.layout import EDITABLE_WHEELS
 
 _LEGACY = {"requires": ["setuptools", "wheel"], "build-backend": "setuptools.build_meta:__legacy__"}
+_UNTOLD_FIXES = ("install what the build's output asks for", "or choose a release that has a wheel")
 _NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)")
 
 
@@ -228,12 +232,12 @@ class Backend:
 
     def _build_failed(self, output: str) -> EnvkitError:
         subject, name = self._source.subject, self._source.name
-        message = f"{subject} could not be built from source\n{messages.uv_words(output)}"
-        fixes = ["install what the build's output asks for", "or choose a release that has a wheel"]
+        cause = judge_build(output, Package(name or subject), isolated=self._recipe.isolated)
+        told = f": {wording.describe(cause)}" if cause else ""
+        message = f"{subject} could not be built from source{told}\n{messages.uv_words(output)}"
+        fixes = wording.fixes(cause) if cause else _UNTOLD_FIXES
         if not (missing := _NO_MODULE.findall(output)):
             return failure("build-failed", subject, message, *fixes)
-        fixes[0] = f"its build imports {missing[-1]}: require the package that provides that"
-        fixes[0] += f", and give --no-build-isolation-package {name}" if self._recipe.isolated else ""
         error = MissingModuleError(failure("build-failed", subject, message, *fixes).report)
         error.module = missing[-1]
         return error

@@ -43,6 +43,7 @@ _SYSTEM_SIGNS: dict[str, Clue] = {
     r"/(?:Library/Frameworks|Library/Caches|private/var)/": lambda machine: machine.system.os == "macos",
     r"-alpine\b": lambda machine: machine.system.libc == "musl",
     r"/(?:dist-packages|home/\w+/\.|root/\.)": lambda machine: machine.system.os == "linux",
+    r"No module named '(?:distutils|imp)'|ImpImporter": lambda machine: machine.python.minor >= 12,
     r"Ignored the following versions that require": lambda machine: machine.pip >= Version("21.2"),
 }
 

@@ -1,11 +1,11 @@
-"""The failures that pip and uv report, picked out of whatever surrounds them."""
+"""The failures that pip, uv and Poetry report, picked out of whatever surrounds them."""
 
 import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Literal, NamedTuple
 
-Kind = Literal["not-found", "wheel", "path", "build", "unresolved"]
+Kind = Literal["not-found", "wheel", "path", "build", "unresolved", "python-range"]
 
 MOST_FAILURES = 20
 _COLOUR = re.compile(r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|#033)\[[0-9;?]{0,20}[A-Za-z]")
@@ -27,9 +27,15 @@ _UV_ASKED = re.compile(
 _WHEEL = re.compile(r"[\w.]{1,100}-\d[\w.+!%]{0,60}(?:-[\w.]{1,200}){3,4}\.whl")
 _WRONG_PYTHON = re.compile(r" requires (?:a different Python: |Python ')")
 _NO_PATH = re.compile(r"(?:No such file or directory: '|Distribution not found at: file://)([^'\s]{1,500})")
+_UNNAMED_BUILDS = (
+    *("metadata-generation-failed", "subprocess-exited-with-error", "Command errored out", 'setup.py egg_info" failed'),
+    *("backend-unavailable", "BackendUnavailable", "in get_requires_for_build_wheel"),
+)
+_BUILD_SIGNS = ("Failed building wheel", "build `", "Failed to build '", "--use-pep517 ", *_UNNAMED_BUILDS)
 _BUILD_FAILED = re.compile(
-    rf"Failed building wheel for ({_NAME})|Failed to (?:download and )?build `({_NAME}==[\w.+!]{{1,60}})`"
-    r"|metadata-generation-failed|subprocess-exited-with-error|Command errored out|setup\.py egg_info\" failed"
+    rf"Failed building wheel for (?P<pip>{_NAME})|Failed to build '(?P<newer_pip>{_NAME})' when"
+    rf"|Failed to (?:download and )?build `(?P<uv>{_NAME}(?:==[\w.+!]{{1,60}})?)[` ]"
+    rf"|--use-pep517 ['\"](?P<poetry>{_NAME} \(==[\w.+!]{{1,60}}\))|" + "|".join(map(re.escape, _UNNAMED_BUILDS))
 )
 _SOURCE_ARCHIVE = re.compile(rf"[ /]({_NAME}?)-(\d[\w.+!]{{0,60}}?)\.(?:tar\.gz|zip)\b")
 _NETWORK = {
@@ -78,6 +84,7 @@ def find_failures(log: str) -> list[Failure]:
         *_failed_builds(log),
         *_pip_conflicts(log),
         *_uv_failures(log),
+        *_poetry_failures(log),
     ]
     return list(dict.fromkeys(found))[:MOST_FAILURES]
 
@@ -148,18 +155,51 @@ def _missing_paths(log: str) -> Iterator[Failure]:
 
 
 def _failed_builds(log: str) -> Iterator[Failure]:
-    signs = ("Failed building wheel", "build `", "-generation-failed", "-exited-with-error", "errored out", "egg_info")
-    if not any(sign in log for sign in signs):
+    if not any(sign in log for sign in _BUILD_SIGNS):
         return
     matches = list(islice(_BUILD_FAILED.finditer(log), MOST_FAILURES))
-    for match in [match for match in matches if match[1] or match[2]] or matches[:1]:
-        fetched = re.findall(
-            r"(?:Downloading|Using cached)( \S{1,500})", log[max(0, match.start() - 2_000_000) : match.start()]
-        )
+    named = [match for match in matches if any(match.groups())]
+    for match in named or matches[:1]:
+        before = log[max(0, match.start() - 2_000_000) : match.start()]
+        fetched = re.findall(r"(?:Downloading|Using cached)( \S{1,500})", before)
         archives = [archive for text in fetched for archive in _SOURCE_ARCHIVE.findall(text)]
-        wanted = match[1] and re.sub("[-_.]", "", match[1].lower())
-        pins = [f"{name}=={v}" for name, v in archives if wanted in (None, re.sub("[-_.]", "", name.lower()))]
-        yield from (Failure("build", (line,)) for line in ([match[2]] if match[2] else pins[-1:]))
+        name = match["pip"] or match["newer_pip"]
+        wanted = name and re.sub("[-_.]", "", name.lower())
+        pins = [f"{each}=={v}" for each, v in archives if wanted in (None, re.sub("[-_.]", "", each.lower()))]
+        line = match["uv"] or (match["poetry"] and re.sub("[ ()]", "", match["poetry"])) or next(reversed(pins), name)
+        # uv names the package before its build's output, and the others after it.
+        others = [other for other in named if other[0] != match[0]]
+        start = max((other.end() for other in others if other.start() < match.start()), default=0)
+        end = min((other.start() for other in others if other.start() > match.start()), default=len(log))
+        output = log[match.start() : end] if match["uv"] else log[start : match.end() if others else end]
+        yield Failure("build", (line,) if line else (), account=output[-2_000_000:])
+
+
+def _poetry_failures(log: str) -> Iterator[Failure]:
+    pattern = re.compile(rf"Unable to find installation candidates for ({_NAME}) \(([\w.+!]{{1,60}})\)")
+    yield from (Failure("not-found", (f"{match[1]}=={match[2]}",)) for match in _first(pattern, log))
+    for match in islice(re.finditer("version solving failed", log), MOST_FAILURES):
+        start = log.rfind("Resolving dependencies", max(0, match.start() - 30_000), match.start())
+        start = log.find("Because ", max(start, match.start() - 30_000, 0), match.start())
+        said = " ".join(log[start : match.end()].split())[-3000:] if start >= 0 else ""
+        # The project itself is the one that has no version after its name.
+        clauses = re.findall(rf"(?:[Bb]ecause|and) {_NAME} depends on (?:both )?(.*?)(?:which|, \D|\. |$)", said)
+        asked = [pair for clause in clauses for pair in re.findall(rf"({_NAME})(?:\[[\w,-]*\])? \(([^)]*)\)", clause)]
+        lines = tuple(dict.fromkeys(name + _from_poetry(constraint) for name, constraint in asked))
+        if "requires Python" in said and lines:
+            yield Failure("python-range", lines[-1:], account=log[max(0, start - 5000) : match.end()][-8000:])
+        elif said:
+            yield Failure("not-found" if "match any versions" in said else "unresolved", lines, account=said)
+
+
+def _from_poetry(constraint: str) -> str:
+    """A constraint as Poetry prints it, in pip's spelling. One that pip cannot say is left out."""
+    if loose := re.fullmatch(r"([~^])(\d+)\.(\d+)[\d.]*", constraint):
+        major, minor = int(loose[2]), int(loose[3])
+        return f">={constraint[1:]},<" + (f"{major + 1}" if loose[1] == "^" and major else f"{major}.{minor + 1}")
+    return (
+        f"=={constraint}" if constraint[:1].isdigit() else constraint if re.fullmatch("[<>=!][^|]*", constraint) else ""
+    )
 
 
 def _pip_conflicts(log: str) -> Iterator[Failure]:

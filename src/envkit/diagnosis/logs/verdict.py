@@ -1,4 +1,4 @@
-"""`explain_log`: the cause of a failure, from pip's or uv's output alone."""
+"""`explain_log`: the cause of a failure, from an installer's output or a traceback alone."""
 
 import dataclasses
 import re
@@ -12,6 +12,7 @@ from packaging.requirements import Requirement as Parsed
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from envkit._faults.evidence import Package
 from envkit._index.fetch import fetch_include
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import MEGABYTE
@@ -27,8 +28,10 @@ from envkit.diagnosis.blockers import find_blockers
 from envkit.diagnosis.cautions import refused_by_pip
 from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.logs.clues import Told, ancient_python, find_clues, narrowed, possible_machines
+from envkit.diagnosis.logs.conda import conda_findings
 from envkit.diagnosis.logs.failures import Failure, find_failures, network_trouble, plain_text
 from envkit.diagnosis.logs.machines import Cause, Machine, causes_of, describe, usual, would_list
+from envkit.diagnosis.logs.runs import build_finding, run_findings
 from envkit.diagnosis.missing import as_version
 from envkit.diagnosis.offers import allowed, finals
 from envkit.diagnosis.outcome import LISTING_SECONDS, findings_for
@@ -60,7 +63,9 @@ def explain_log(
     pip: str | None = None,
     **options: "Unpack[SpecOptions]",
 ) -> Report:
-    """Name the cause of the failures in an installer's log, or the few causes that fit it.
+    """Name the cause of the failures in a log, or the few causes that fit it.
+
+    It reads the output of pip, uv, Poetry, mamba and conda, a failed build, and a Python traceback.
 
     Args:
         text: The log, with any colours, timestamps or prefixes.
@@ -81,13 +86,30 @@ def explain_log(
     told = Told(given.python_version if python else None, given.system if platform else None, as_version(pip))
     log = plain_text(text)
     failures, trouble = find_failures(log), network_trouble(log)
-    findings = []
+    findings = conda_findings(log)
+    if not failures and not findings and not (trouble and _is_of_installer(log)):
+        known = told.python and (3, told.python.minor)
+        findings = run_findings(log, known, site_spec(fetch=fetch_include, **options).indexes)
+        if findings:
+            return Report(findings)
     if trouble and (not failures or any(failure.kind == "not-found" and not failure.listed for failure in failures)):
         findings.append(_network_finding(*trouble))
         failures = [failure for failure in failures if failure.kind != "not-found" or failure.listed]
     if not failures and not findings:
-        message = "the log holds no failure of pip or uv that envkit knows"
-        return Report([Finding("undetermined", "error", "log", message, ("paste all of the installer's output",))])
+        message = "the log holds no failure that envkit knows"
+        return Report(
+            [
+                Finding(
+                    "undetermined",
+                    "error",
+                    "log",
+                    message,
+                    ("paste all of the installer's output, or the whole traceback",),
+                )
+            ]
+        )
+    if not failures and not trouble:
+        return Report(findings)
     if old := ancient_python(log):
         message = f"the log came from Python {old}, which most current releases no longer support"
         fix = "run the install with the Python that you meant, as in `python3.11 -m pip install` (not tried)"
@@ -96,6 +118,9 @@ def explain_log(
     with Catalog(site.indexes, max_age=LISTING_SECONDS) as cached, Catalog(site.indexes) as fresh:
         reader = _Log(log, told, site, cached, fresh)
         for failure in failures:
+            if failure.kind == "build" and (lacked := _what_the_build_lacked(failure)):
+                findings.append(lacked)
+                reader.explained.add(failure)
             try:
                 findings += reader.explain(failure)
             except EnvkitError as error:
@@ -111,18 +136,23 @@ class _Log:
         self._stated, self._clues = possible_machines(log, told), find_clues(log)
         self.machines = narrowed(self._stated, self._clues)
         self.remarks: list[str] = []
+        self.explained: set[Failure] = set()  # builds whose own output told the cause
 
     def explain(self, failure: Failure) -> list[Finding]:
         if failure.kind == "wheel":
             return self._unsupported(failure.lines[0])
         if failure.kind == "path":
             return self._missing_path(failure.lines[0])
+        if failure.kind == "python-range":
+            return [_python_range(failure)]
         lines = [line for text in failure.lines if (line := _requirement(text, failure.origin))]
+        if failure.kind == "build" and not (lines and lines[0].specifier):  # of a folder or a repository
+            return [] if failure in self.explained else [_unexplained_build(next(iter(failure.lines), "a package"))]
         if any(not allowed(self._catalog.releases(line.name), [line]) for line in lines):
             self._catalog = self._fresh
         if failure.kind == "unresolved" or not lines:
             return self._unresolved(failure, lines)
-        return self._failed_build(lines[0]) if failure.kind == "build" else self._not_found(failure, lines[0])
+        return (self._failed_build if failure.kind == "build" else self._not_found)(failure, lines[0])
 
     def _not_found(self, failure: Failure, line: Requirement) -> list[Finding]:
         releases = self._catalog.releases(line.name)
@@ -163,17 +193,17 @@ class _Log:
             causes = causes_of(files, near or self.machines)
         return self._for_causes(line, causes) if causes else [_other_index(line, listed)]
 
-    def _failed_build(self, line: Requirement) -> list[Finding]:
+    def _failed_build(self, failure: Failure, line: Requirement) -> list[Finding]:
         releases = allowed(self._catalog.releases(line.name), [line])
         wheels = [wheel for release in releases for wheel in release.wheels]
-        if causes := causes_of(wheels, self.machines):
+        # A project that has wheels only for other systems means this one to build it.
+        if causes := [cause for cause in causes_of(wheels, self.machines) if cause.mismatch.code != "wrong-os"]:
             message = f"{line} was built from source for want of a wheel, and the build failed"
             return [*self._for_causes(line, causes), Finding("source-build", "error", line.name, message)]
         if traps := [finding for finding in self._reproduced([line]) if finding.code == "wrong-name"]:
             return traps
-        message = f"{line} was built from source{'' if wheels else ', as it has no wheels'}, and the build failed"
-        fix = "install the compiler, headers or tools that the build's own output asks for (not tried)"
-        return [Finding("source-build", "error", line.name, message, (fix,))]
+        found = _unexplained_build(str(line), "" if wheels else ", as it has no wheels")
+        return [dataclasses.replace(found, subject=line.name, fixes=() if failure in self.explained else found.fixes)]
 
     def _unsupported(self, filename: str) -> list[Finding]:
         file = wheel_file(filename)
@@ -251,6 +281,37 @@ class _Log:
         findings = findings_for(inquiry, find_blockers(inquiry))
         refused = refused_by_pip(inquiry) if "invalid metadata" in self._log else ()
         return [*findings, *(dataclasses.replace(finding, severity="error") for finding in refused)]
+
+
+def _is_of_installer(log: str) -> bool:
+    """A program's own network trouble is no failure of an index."""
+    return "Traceback (most recent" not in log or bool(re.search(r"pip[/\\]_(?:internal|vendor)", log))
+
+
+def _what_the_build_lacked(failure: Failure) -> Finding | None:
+    name, _, version = next(iter(failure.lines), "").partition("==")
+    package = Package(canonicalize_name(name), version or None)
+    return build_finding(failure.account, package)
+
+
+def _unexplained_build(subject: str, why: str = "") -> Finding:
+    fix = "install the compiler, headers or tools that the build's own output asks for (not tried)"
+    return Finding(
+        "source-build", "error", subject, f"{subject} was built from source{why}, and the build failed", (fix,)
+    )
+
+
+def _python_range(failure: Failure) -> Finding:
+    """Poetry solves for every Python that a project allows, not for the one that runs it."""
+    name = re.split("[<>=!]", failure.lines[0])[0]
+    needs = re.findall(r"requires Python ([<>=!~][<>=!~\d.,*]*\d)", failure.account)[-1:] or ["another Python"]
+    allows = re.search(r"Python (?:range|requirement) \(([^)]{1,100})\)", failure.account)
+    message = f"{failure.lines[0]} needs Python {needs[0]}, and the project allows {allows[1] if allows else 'more'}"
+    fixes = (f"narrow the project's Python to within {needs[0]} (not tried)", f"or use another {name} (not tried)")
+    lowest = [re.search(r">=?(\d[\d.]*)", text) for text in (needs[0], allows[1] if allows else "")]
+    floors = [as_version(match[1]) if match else None for match in lowest]
+    too_old = floors[0] and (not floors[1] or floors[1] < floors[0])
+    return Finding("python-too-old" if too_old else "python-too-new", "error", name, message, fixes)
 
 
 def _requirement(text: str, origin: str) -> Requirement | None:

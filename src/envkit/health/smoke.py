@@ -1,0 +1,48 @@
+"""The diagnosis of a smoke test: of the imports, and of a command that failed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from envkit._faults.causes import Cause, Kind
+from envkit._faults.evidence import module_at
+from envkit._faults.tracebacks import read_chains
+from envkit._model.report import Finding
+from envkit._transport.routes import HERE
+from envkit.health.examination import IMPORT_SECONDS, examine
+from envkit.health.verdicts import Indexes, causes_of, import_findings
+
+
+def check_imports(
+    python: str, environ: Mapping[str, str], modules: Sequence[str], limit: float | None, indexes: Indexes
+) -> list[Finding] | str:
+    """Import `modules` and the packages that nothing else requires, and return what went wrong.
+
+    A string is the reason that there is no answer, as when the `limit` of seconds has passed.
+    """
+    found = examine([HERE], python, modules, seconds=limit or IMPORT_SECONDS, limit=limit, environ=environ)[HERE.name]
+    return found if isinstance(found, str) else import_findings(found.imports, indexes, modules)
+
+
+def command_cause(
+    python: str, environ: Mapping[str, str], output: str, status: int, seconds: float, indexes: Indexes
+) -> Cause | None:
+    """Why a command in an environment ended with `status`, if a package, the Python or a library is to blame."""
+    if status > 0 and not output.strip():
+        return None
+    chain = (read_chains(output) or [[]])[-1]
+    importing = [module_at(frame.path) for each in chain[-1:] for frame in each.frames if frame.function == "<module>"]
+    modules = [module for module in importing if module and all(map(str.isidentifier, module.split(".")))][:1]
+    # The command is not run twice, but an import is, where the loader may have more to say.
+    if status > 0 and ".so" not in output and not any(map(environ.get, ("LD_LIBRARY_PATH", "LD_PRELOAD"))):
+        modules = []
+    modules = [module for module in modules if not module.endswith("__main__")]
+    found = examine([HERE], python, modules, roots=False, output=output, limit=seconds, environ=environ)[HERE.name]
+    if isinstance(found, str):
+        return None
+    evidence = replace(found.command, ending="signal" if status < 0 else "failed", status=status)
+    for again in found.imports.values():
+        if again.ending == evidence.ending and chain[-1].headline in again.output:
+            evidence = replace(evidence, loader=again.loader)
+    cause = causes_of({"": evidence}, indexes).get("")
+    blameless = cause is None or cause.kind is Kind.UNKNOWN or (cause.kind is Kind.CRASHED and not cause.user)
+    return None if blameless else cause
