@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from envkit.formats.reading import read_spec
     from envkit.formats.selection import Selection
     from envkit.formats.spec import Spec
+    from envkit.health import doctor
     from envkit.locks import capture, check_lock, resolve
     from envkit.shipping.bundles import bundle
 
@@ -51,6 +52,7 @@ __all__ = [
     "capture",
     "check_lock",
     "compare",
+    "doctor",
     "ensure_env",
     "explain",
     "explain_log",
@@ -85,6 +87,7 @@ if not TYPE_CHECKING:
             "formats.reading": ["read_spec"],
             "formats.selection": ["Selection"],
             "formats.spec": ["Spec"],
+            "health": ["doctor"],
             "locks": ["capture", "check_lock", "resolve"],
             "shipping.bundles": ["bundle"],
         },

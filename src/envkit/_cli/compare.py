@@ -42,7 +42,8 @@ def compare_command(
     Each is a fingerprint file, an interpreter or an environment's folder; EXPECTED may also be a lock. With no ACTUAL
     and no workers, compare the environment that envkit runs in.
     """
-    from envkit.environments.comparing import compare_workers, fingerprint, load_all, load_expected, unique_names
+    from envkit._transport.routes import unique_names
+    from envkit.environments.comparing import compare_workers, fingerprint, load_all, load_expected
 
     remote = reach["hosts"] or reach["via"] or reach["ray"] is not None or reach["dask"] is not None
     if reach["worker_python"] is not None and not remote:

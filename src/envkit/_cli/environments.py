@@ -17,6 +17,7 @@ _ensure_options = combined(
         "--prebuilt", multiple=True, type=ANY_PATH, metavar="DIR", help="Use this environment if it satisfies SPEC."
     ),
     click.option("--smoke", multiple=True, metavar="CMD", help="A command that must succeed in the environment."),
+    click.option("--imports", is_flag=True, help="Require that the packages import, as `envkit doctor` checks."),
     click.option(
         "--verify",
         type=click.Choice(["none", "stat", "hash"]),

@@ -62,7 +62,7 @@ def _scores(scene: Scene) -> Counter[str]:
 def _defining_modules(scene: Scene) -> list[str]:
     """Where the classes and functions that the error speaks of come from."""
     found = re.findall(f"{SIGNATURE}|{_MEMBER}", scene.raised.message[:2000])
-    modules = []
+    modules: list[str] = []
     for name in {name for match in found for name in match if name and not name.startswith("__")}:
         prefixes = set(re.findall(rf"\b(\w{{1,60}})\.{name}\b", scene.evidence.source)) | {name}
         by_use = [scene.imported[prefix] for prefix in prefixes if prefix in scene.imported]

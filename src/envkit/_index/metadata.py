@@ -92,7 +92,7 @@ def published_metadata(client: Client, wheel: File) -> str | None:
 
 def wheel_metadata(client: Client, wheel: File, *, may_download: bool) -> str | None:
     """The metadata inside a wheel; None where that takes a large download and `may_download` is off."""
-    with _open_wheel(client, wheel, may_download) as stream:
+    with open_wheel(client, wheel, may_download) as stream:
         if stream is None:
             return None
         try:
@@ -106,7 +106,7 @@ def wheel_metadata(client: Client, wheel: File, *, may_download: bool) -> str | 
 
 def member_hashes(client: Client, wheel: File, members: Collection[str]) -> dict[str, str]:
     """The SHA-256 of some of a wheel's files; empty if it lacks one, or if reading them takes a large download."""
-    with _open_wheel(client, wheel, may_download=False) as stream, contextlib.suppress(*_DAMAGED_ARCHIVE):
+    with open_wheel(client, wheel, may_download=False) as stream, contextlib.suppress(*_DAMAGED_ARCHIVE):
         if stream is not None:
             with zipfile.ZipFile(stream) as archive:
                 if all(archive.getinfo(member).file_size <= SMALL_DOWNLOAD for member in members):
@@ -151,7 +151,7 @@ def downloaded(client: Client, file: File) -> Iterator[IO[bytes]]:
 
 
 @contextlib.contextmanager
-def _open_wheel(client: Client, wheel: File, may_download: bool) -> Iterator[IO[bytes] | None]:
+def open_wheel(client: Client, wheel: File, may_download: bool) -> Iterator[IO[bytes] | None]:
     if not wheel.url.startswith("file:"):
         # The tail holds a wheel's directory and metadata. Not every server takes a range counted from the end.
         headers = _range(max(0, wheel.size - _BLOCK), wheel.size - 1) if wheel.size else _range(0, 0)

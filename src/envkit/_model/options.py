@@ -31,6 +31,7 @@ class StoreOptions(SpecOptions, total=False):
     """`EnsureOptions`, less those that an integration may set itself."""
 
     smoke: str | Sequence[str | Sequence[StrPath]]
+    imports: bool | Sequence[str]
     verify: Literal["none", "stat", "hash"]
     refresh: bool
     fetch_python: bool

@@ -8,9 +8,10 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from datetime import timezone
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
 
 from packaging.version import Version
@@ -143,6 +144,10 @@ class Catalog:
             return file._replace(sha256=known["sha256"]) if matches else None
 
         return list(filter(None, self._pool.map(match, files)))
+
+    def open_wheel(self, wheel: File) -> AbstractContextManager[IO[bytes] | None]:
+        """The wheel, read by ranges; None where that would take a large download."""
+        return metadata.open_wheel(self._client, wheel, may_download=False)
 
     def download(self, url: str, destination: StrPath, sha256: str | None = None) -> str:
         return self._client.download(url, destination, sha256)

@@ -4,12 +4,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from envkit._model.errors import bad_input
 from envkit._model.files import StrPath
 from envkit._model.text import redact
 
+Value = TypeVar("Value")
 Prefix = str | Sequence[str]
 
 # ssh puts the name into the shell command of a ProxyCommand, so it may hold nothing that a shell reads.
@@ -56,6 +57,19 @@ def worker_python(python: StrPath | None) -> str:
     if not path or path.startswith("-") or not path.isprintable() or "=" in path.partition("/")[0]:
         raise bad_input(repr(path), "not the path of an interpreter", "write it like /opt/env/bin/python")
     return path
+
+
+def unique_names(workers: Iterable[tuple[str, Value]]) -> dict[str, Value]:
+    """Number the repeats of a name, so that no worker takes the place of another."""
+    named: dict[str, Value] = {}
+    counts: dict[str, int] = {}
+    for name, value in workers:
+        unique = name
+        while unique in named:
+            counts[name] = counts.get(name, 1) + 1
+            unique = f"{name}#{counts[name]}"
+        named[unique] = value
+    return named
 
 
 def _quoted(path: str) -> str:

@@ -1,15 +1,12 @@
 """Asking many workers the same question at once."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from envkit._model.errors import bad_input
-from envkit._transport.routes import Route
+from envkit._transport.routes import Route, unique_names
 from envkit._transport.sessions import Answer, Sessions
-
-Value = TypeVar("Value")
 
 JOBS = 16
 
@@ -47,16 +44,3 @@ def ask_workers(
             by_host = len(answers) > 1 or len(routes) == 1
             named += [(host if host and by_host else route.name, answer) for host, answer in answers]
     return unique_names(named)
-
-
-def unique_names(workers: Iterable[tuple[str, Value]]) -> dict[str, Value]:
-    """Number the repeats of a name, so that no worker takes the place of another."""
-    named: dict[str, Value] = {}
-    counts: dict[str, int] = {}
-    for name, value in workers:
-        unique = name
-        while unique in named:
-            counts[name] = counts.get(name, 1) + 1
-            unique = f"{name}#{counts[name]}"
-        named[unique] = value
-    return named

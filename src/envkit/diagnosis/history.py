@@ -16,7 +16,6 @@ from envkit._faults.causes import Cause, Kind, Sought
 from envkit._faults.dates import DATED_KINDS, Boundary, version_of, with_boundary, with_dates
 from envkit._faults.evidence import Evidence
 from envkit._faults.runs import running_files
-from envkit._index import metadata
 from envkit._model.errors import EnvkitError
 from envkit._model.indexes import IndexSettings
 from envkit._model.releases import Release
@@ -51,7 +50,8 @@ def dated(causes: Sequence[Cause], indexes: IndexSettings, seconds: float = PATI
 
 def with_requirements(evidence: Evidence, indexes: IndexSettings) -> Evidence:
     """A log does not say what its packages require, nor what their files import, so take that from the index."""
-    packages, sources = dict(evidence.packages), []
+    packages = dict(evidence.packages)
+    sources: list[str] = []
 
     def work(catalog: Catalog) -> None:
         for position, (package, path) in enumerate(list(running_files(evidence).items())[:2]):
@@ -137,7 +137,7 @@ def _back_from(start: int) -> list[int]:
 @contextlib.contextmanager
 def _opened(catalog: Catalog, release: Release) -> Iterator[zipfile.ZipFile | None]:
     wheel = min(release.wheels, key=lambda file: ("linux" not in file.filename, file.size or 0))
-    with metadata._open_wheel(catalog._client, wheel, may_download=False) as stream:
+    with catalog.open_wheel(wheel) as stream:
         yield zipfile.ZipFile(stream) if stream else None
 
 

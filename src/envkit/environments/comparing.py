@@ -5,12 +5,13 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TypeVar, Union
+from typing import Union
 
 import envkit
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.report import Finding, Report
+from envkit._transport.routes import unique_names
 from envkit.environments.env import Env
 from envkit.fingerprints import Fingerprint
 from envkit.fingerprints.probing import Answer, take_fingerprint
@@ -18,7 +19,6 @@ from envkit.formats.detection import Format, is_program, open_input, sniff
 
 Actual = Fingerprint | Env | StrPath
 Expected = Union[Actual, "envkit.Lock"]
-Value = TypeVar("Value")
 
 
 def fingerprint(python: StrPath | None = None, *, quick: bool = False) -> Fingerprint:
@@ -132,19 +132,6 @@ def load_all(actuals: Iterable[Actual], *, quick: bool = False) -> dict[str, Fin
         for actual in actuals
         for loaded in [load_actual(actual, quick=quick)]
     )
-
-
-def unique_names(workers: Iterable[tuple[str, Value]]) -> dict[str, Value]:
-    """Number the repeats of a name, so that no worker takes the place of another."""
-    named: dict[str, Value] = {}
-    counts: dict[str, int] = {}
-    for name, value in workers:
-        unique = name
-        while unique in named:
-            counts[name] = counts.get(name, 1) + 1
-            unique = f"{name}#{counts[name]}"
-        named[unique] = value
-    return named
 
 
 def _against_lock(lock: "envkit.Lock", worker: Fingerprint) -> Iterable[Finding]:

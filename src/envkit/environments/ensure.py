@@ -23,6 +23,7 @@ def ensure_env(
     python: StrPath | None = None,
     prebuilt: StrPath | Sequence[StrPath] = (),
     smoke: str | Sequence[SmokeCommand] = (),
+    imports: bool | Sequence[str] = False,
     verify: Verify = "stat",
     refresh: bool = False,
     fetch_python: bool = False,
@@ -43,6 +44,7 @@ def ensure_env(
             asks for, or else the running one.
         prebuilt: Environments to use as they are. The first that satisfies the spec is taken.
         smoke: Commands that must have succeeded in the environment.
+        imports: Require that the packages that nothing else requires import; module names are imported as well.
         verify: How a reused environment's files are checked: `none`, `stat` or `hash`.
         refresh: Resolve again. Otherwise unpinned requirements keep their first resolution.
         fetch_python: Get a Python that the machine lacks from conda-forge.
@@ -75,7 +77,7 @@ def ensure_env(
         None if python is None else os.fspath(python),
         options,
         InstallOptions(bool(compile_bytecode), bool(hard_links), bool(seed_pip)),
-        parse_smoke(smoke),
+        parse_smoke(smoke, imports),
         verify,
         refresh,
         build,

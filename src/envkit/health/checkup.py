@@ -85,10 +85,9 @@ def doctor(
 
 
 def site_indexes(index_url: str | None = None, offline: bool = False) -> IndexSettings:
-    from envkit._index.fetch import fetch_include
-    from envkit.formats.loading import site_spec
+    from envkit.formats.reading import site_spec
 
-    return site_spec(fetch=fetch_include, index_url=index_url, offline=offline).indexes
+    return site_spec(index_url=index_url, offline=offline).indexes
 
 
 def _here(env: StrPath | Activatable | None) -> tuple[str, Mapping[str, str]]:

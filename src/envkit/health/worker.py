@@ -289,19 +289,16 @@ def _linked(binary: "str | None", environ: "dict[str, str]") -> "dict[str, str]"
 
 def _copies(output: str, files: "list[str]") -> "dict[str, list[Any]]":
     """Every copy to be found of each library that an error names, with the symbol versions that it defines."""
-    errors = re.findall(r"([^\s:'\"]+\.so[.\d]*): (?:cannot open shared|version [`'](\w+?)_[\d.]+')", output)
+    errors = re.findall(r"([^\s:'\"]+\.so[.\d]*): (?:cannot open shared|(version) [`'])", output)
     known = probe._output([probe._which("ldconfig") or "/sbin/ldconfig", "-p"], 20) if errors else ""
     copies = {}
-    for path, family in dict(errors[-5:]).items():
+    for path, too_old in dict(errors[-5:]).items():
         name = os.path.basename(path)
         places = [path, *(os.path.join(prefix, "lib", name) for prefix in (sys.prefix, sys.base_prefix)), *files]
-        places += re.findall(r"(?m)=> (/.*)$", known or "") if family else []
+        places += re.findall(r"(?m)=> (/.*)$", known or "") if too_old else []
         found = sorted({each for each in places if each.endswith("/" + name) and os.path.isfile(each)})
-        pattern = re.compile(family.encode() + rb"_[\d.]+(?=\0)")
-        copies[name] = [
-            [each, sorted({text.decode() for text in pattern.findall(probe._read(each))}) if family else []]
-            for each in found[:10]
-        ]
+        binaries = {each: probe._elf(each, definitions=True) for each in found[:10]}
+        copies[name] = [[each, sorted(binary.defined)] for each, binary in binaries.items() if binary]
     return copies
 
 

@@ -5,7 +5,6 @@ import re
 import shlex
 from collections.abc import Collection, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Parsed
@@ -13,13 +12,13 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envkit._faults.evidence import Package
-from envkit._index.fetch import fetch_include
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import MEGABYTE
+from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions
 from envkit._model.releases import File
 from envkit._model.report import Finding, Report
-from envkit._model.spec import Requirement, Spec
+from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver.catalog import Catalog
@@ -36,10 +35,8 @@ from envkit.diagnosis.missing import as_version
 from envkit.diagnosis.offers import allowed, finals
 from envkit.diagnosis.outcome import LISTING_SECONDS, findings_for
 from envkit.diagnosis.unfit import change_words
-from envkit.formats.loading import site_spec
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from envkit.formats.reading import site_spec
+from envkit.formats.spec import Spec
 
 LARGEST_LOG = 50 * MEGABYTE
 _NETWORK_FIXES = {
@@ -61,7 +58,7 @@ def explain_log(
     python: str | None = None,
     platform: str | None = None,
     pip: str | None = None,
-    **options: "Unpack[SpecOptions]",
+    **options: Unpack[SpecOptions],
 ) -> Report:
     """Name the cause of the failures in a log, or the few causes that fit it.
 
@@ -89,7 +86,7 @@ def explain_log(
     findings = conda_findings(log)
     if not failures and not findings and not (trouble and _is_of_installer(log)):
         known = told.python and (3, told.python.minor)
-        findings = run_findings(log, known, site_spec(fetch=fetch_include, **options).indexes)
+        findings = run_findings(log, known, site_spec(**options).indexes)
         if findings:
             return Report(findings)
     if trouble and (not failures or any(failure.kind == "not-found" and not failure.listed for failure in failures)):
@@ -114,7 +111,7 @@ def explain_log(
         message = f"the log came from Python {old}, which most current releases no longer support"
         fix = "run the install with the Python that you meant, as in `python3.11 -m pip install` (not tried)"
         return Report([*findings, Finding("python-too-old", "error", "log", message, (fix,))])
-    site = site_spec(fetch=fetch_include, **options)
+    site = site_spec(**options)
     with Catalog(site.indexes, max_age=LISTING_SECONDS) as cached, Catalog(site.indexes) as fresh:
         reader = _Log(log, told, site, cached, fresh)
         for failure in failures:
