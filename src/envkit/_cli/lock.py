@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from envkit._cli.options import json_option, spec_options
-from envkit._cli.output import finish, working
+from envkit._cli.output import finish, quiet_option, working
 from envkit._cli.targets import declared_targets, target_options
 
 if TYPE_CHECKING:
@@ -22,12 +22,21 @@ if TYPE_CHECKING:
 @click.option("--export", type=click.Path(), metavar="FILE.txt", help="Also write hashed requirements for an old pip.")
 @click.option("-U", "--upgrade", is_flag=True, help="Choose every version afresh.")
 @click.option(
-    "-P", "--upgrade-package", "upgrade_packages", multiple=True, metavar="NAME", help="Choose this one afresh."
+    "-P",
+    "--upgrade-package",
+    "upgrade_packages",
+    multiple=True,
+    metavar="NAME",
+    help="Choose this one afresh, or as in NAME==1.2.",
 )
 @click.option("--allow-split", is_flag=True, help="Let targets with no version in common get different ones.")
+@click.option("--dry-run", is_flag=True, help="Only say what would change.")
 @spec_options
+@quiet_option
 @json_option
-def lock_command(spec: str, output: str | None, export: str | None, as_json: bool, **arguments: Any) -> None:
+def lock_command(
+    spec: str, output: str | None, export: str | None, dry_run: bool, as_json: bool, **arguments: Any
+) -> None:
     """Lock one set of versions for every target.
 
     The targets are every --python with every --platform, and each --target. With none, the target is this machine.
@@ -36,11 +45,11 @@ def lock_command(spec: str, output: str | None, export: str | None, as_json: boo
     file that it was made from. An environment.yml is locked as conda-lock.yml.
     """
     with working(as_json=as_json):
-        report = _lock(spec, output, export, arguments)
+        report = _lock(spec, output, export, dry_run, arguments)
     finish(report, as_json=as_json)
 
 
-def _lock(spec: str, output: str | None, export: str | None, arguments: dict[str, Any]) -> "Report":
+def _lock(spec: str, output: str | None, export: str | None, dry_run: bool, arguments: dict[str, Any]) -> "Report":
     from packaging.pylock import is_valid_pylock_path
 
     from envkit._model.errors import bad_input
@@ -70,22 +79,24 @@ def _lock(spec: str, output: str | None, export: str | None, arguments: dict[str
         dataclasses.replace(t, pip=flags["pip"]) for t in declared_targets(**flags, default_python=loaded.python)
     ]
     lock = resolve(spec, targets=targets, previous=previous, **arguments)
-    if export:
-        lock.write(export)
-    lock.write(path)
-    return _outcome(lock, previous, path)
+    if not dry_run:
+        if export:
+            lock.write(export)
+        lock.write(path)
+    return _outcome(lock, previous, path, dry_run)
 
 
-def _outcome(lock: "Lock", previous: "Lock | None", path: Path) -> "Report":
+def _outcome(lock: "Lock", previous: "Lock | None", path: Path, dry_run: bool) -> "Report":
     from envkit._model.report import Report
     from envkit._model.text import counted
     from envkit.locks.resolving import changes
 
     changed = changes(previous.pins if previous else {}, lock.pins)
-    lines = [_change_line(**change) for change in changed] if previous else []
+    lines = [_change_line(**change) for change in changed] if previous or dry_run else []
     before = previous.targets if previous else ()
     lines += [f"- no longer for {target}" for target in before if str(target) not in map(str, lock.targets)]
     verdict = "" if previous is None else f"; {len(changed) or 'none'} changed"
+    verdict += "; not written" if dry_run else ""
     lines.append(f"{path}: {counted(len(lock.pins), 'package')} for {counted(len(lock.targets), 'target')}{verdict}")
     return Report(lock.report.findings, "\n".join(lines), {"path": str(path), "changes": changed})
 

@@ -21,7 +21,23 @@ if TYPE_CHECKING:
 
 REFUSED = 78  # EX_CONFIG: the command that `run` or `guard` was given never started
 
+_QUIET = "envkit.quiet"
 _SEVERITY_COLOURS = {"error[": "red", "warning[": "yellow", "info[": "cyan"}
+
+
+quiet_option = click.option(
+    "-q",
+    "--quiet",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _option, value: context.meta.update({_QUIET: value}),
+    help="Show no progress, and no report unless it has a warning or an error.",
+)
+
+
+def _is_quiet() -> bool:
+    context = click.get_current_context(silent=True)
+    return bool(context and context.meta.get(_QUIET))
 
 
 def show_json(result: Any) -> None:
@@ -44,7 +60,8 @@ def show_report(report: "Report", *, as_json: bool = False, to_stderr: bool = Fa
 
 def finish(report: "Report", *, as_json: bool) -> NoReturn:
     """End a command whose result is a report."""
-    show_report(report, as_json=as_json)
+    if as_json or not _is_quiet() or any(finding.severity != "info" for finding in report.findings):
+        show_report(report, as_json=as_json)
     sys.exit(report.exit_status)
 
 
@@ -56,7 +73,7 @@ def working(*, as_json: bool = False, status: int | None = None) -> Iterator[Non
             stream.reconfigure(errors="backslashreplace")
     logger, progress = logging.getLogger("envkit"), _Progress()
     logger.addHandler(progress)
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.WARNING if _is_quiet() else logging.INFO)
     try:
         with contextlib.closing(progress):
             try:

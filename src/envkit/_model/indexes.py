@@ -105,6 +105,8 @@ class IndexSettings:
     builds: BuildSettings = field(default_factory=BuildSettings, repr=False)
     # Requirements' own URLs, for the credentials in them.
     direct_urls: tuple[str, ...] = field(default=(), repr=False)
+    # The local folders among the indexes and find-links that were written as absolute paths, which a lock keeps so.
+    absolute_paths: tuple[str, ...] = field(default=(), compare=False)
     # A `setting-ignored` finding for each setting that was read and is not honoured.
     ignored: tuple[Finding, ...] = field(default=(), compare=False)
 

@@ -56,6 +56,8 @@ class Origin:
     exact: bool = False
     universal: bool = False
     conflicts: bool = False
+    # For a lock made in memory, where every path is absolute: the folders and files that stay so when it is written.
+    absolute_paths: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,9 @@ class Lock:
     def table(self) -> Mapping[str, Any]:
         """The `[tool.envkit]` table; empty for another tool's lock."""
         return dict((self.pylock.tool or {}).get("envkit", {}))
+
+    def keeping_absolute(self, paths: Sequence[str]) -> "Lock":
+        return dataclasses.replace(self, origin=dataclasses.replace(self.origin, absolute_paths=paths))
 
     def with_table(self, table: Mapping[str, Any]) -> "Lock":
         tool = {**(self.pylock.tool or {}), "envkit": dict(table)} if table else self.pylock.tool
@@ -335,10 +340,16 @@ class Lock:
 
     def _moved(self, folder: Path) -> "Lock":
         def relative(path: str) -> str:
-            return path if "://" in path else relative_path(self.absolute(path), folder)
+            kept = self.origin.path is not None or any(map(Path(path).is_relative_to, self.origin.absolute_paths))
+            return (
+                path if "://" in path or (kept and os.path.isabs(path)) else relative_path(self.absolute(path), folder)
+            )
 
         table = dict(self.table)
-        table |= {key: [*map(relative, table[key])] for key in ("sources", "find-links") if key in table}
+        if "sources" in table:  # which lie beside the lock, wherever the two are checked out
+            table["sources"] = [relative_path(self.absolute(source), folder) for source in table["sources"]]
+        if "find-links" in table:
+            table["find-links"] = [*map(relative, table["find-links"])]
         if "projects" in table:
             table["projects"] = [{**project, "path": relative(project["path"])} for project in table["projects"]]
         pylock = dataclasses.replace(self.pylock, packages=[with_paths(one, relative) for one in self.pylock.packages])

@@ -23,6 +23,7 @@ from envkit.formats.addresses import absolute_url, is_url, written_path
 Source = Literal["caller", "spec", "pip variables", "pip files", "uv variables", "uv files"]
 
 _LISTS = (
+    "absolute_paths",
     *("extra_index_urls", "find_links", "declared", "ties", "skip_index", "ignore_403"),
     *("trusted_hosts", "package_cutoffs", "ignored"),
 )
@@ -54,6 +55,9 @@ class Layer:
             "find_links": [absolute_url(location, folders) for location in options.get("find_links", ())],
             "trusted_hosts": [_host(host) for host in options.get("trusted_hosts", ())],
         }
+        places = [options.get("index_url") or "", *options.get("extra_index_urls", ()), *options.get("find_links", ())]
+        paths = (written_path(place) for place in places if place.startswith("file:") or not is_url(place))
+        added["absolute_paths"] = [os.path.normpath(path) for path in paths if path.is_absolute()]
         for name, items in added.items():
             self.extend(name, items)
         self.values |= {name: True for name in _SWITCHES if options.get(name)}

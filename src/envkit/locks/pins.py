@@ -28,8 +28,12 @@ def lock_entries(pins: Sequence[Pin], spec: Spec, targets: Sequence[Target], cat
         Report(_unhashed(pin) for pin, hashes in zip(pins, promised, strict=True) if not hashes).raise_for_errors()
     chosen = [_choose_files(pin, hashes, catalog) for pin, hashes in zip(pins, promised, strict=True)]
     hashed = {file.url: file for file in catalog.hashed(file for files in chosen for file in files)}
+    needs: dict[str, set[str]] = {}
+    for pin in pins:
+        for parent in (one.parent for one in pin.required_by if one.parent and one.parent.name != pin.name):
+            needs.setdefault(parent.name, set()).add(pin.name)
     return [
-        _entry(pin, [hashed[file.url] for file in files], targets, catalog)
+        _entry(pin, [hashed[file.url] for file in files], sorted(needs.get(pin.name, ())), targets, catalog)
         for pin, files in zip(pins, chosen, strict=True)
     ]
 
@@ -70,7 +74,9 @@ def _choose_files(pin: Pin, promised: set[str], catalog: Catalog) -> list[File]:
     return sorted(chosen, key=lambda file: file.filename)
 
 
-def _entry(pin: Pin, files: Sequence[File], targets: Sequence[Target], catalog: Catalog) -> Package:
+def _entry(
+    pin: Pin, files: Sequence[File], needs: Sequence[str], targets: Sequence[Target], catalog: Catalog
+) -> Package:
     source = _direct_source(pin.direct, files) if pin.direct else _index_source(pin.release, files, catalog)
     return Package(
         name=canonicalize_name(pin.name),
@@ -78,6 +84,7 @@ def _entry(pin: Pin, files: Sequence[File], targets: Sequence[Target], catalog: 
         version=pin.version if files or "vcs" in source else None,
         marker=markers.separating(pin.targets, targets),
         requires_python=_specifier(pin.metadata.requires_python if pin.metadata else None),
+        dependencies=[{"name": name} for name in needs] or None,
         **source,
     )
 

@@ -1,6 +1,8 @@
 """`resolve`: locking for a fleet, and locking again."""
 
+import dataclasses
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -13,13 +15,19 @@ from envkit._model.errors import bad_input
 from envkit._model.files import StrPath
 from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions
+from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import storable_url
+from envkit._model.urls import Reference, local_path
+from envkit.formats.conda_specs import parse_dependency
 from envkit.formats.lock import Lock
+from envkit.formats.packages import relative_path
+from envkit.formats.parsing import parse_requirement
 from envkit.formats.reading import SpecLike, read_spec
 from envkit.formats.spec import Spec
 from envkit.locks.pip import builder, kept_pins, lock_pip
 
+_ABSOLUTE = re.compile(r"(^|@ *|-e +)(file://)?(/(?!/|\$)|[A-Za-z]:[/\\])")
 _RECORDED_OPTIONS = ("index_url", "extra_index_url", "find_links", "no_index", "exclude_newer", "only_binary")
 
 
@@ -41,7 +49,7 @@ def resolve(
         targets: The machines. By default, those of `previous` if it was made from the same file, or else this one.
         previous: A lock whose pins are kept where they still do. If it was made from the same file, so are its options.
         upgrade: Choose every version afresh.
-        upgrade_packages: Choose these afresh.
+        upgrade_packages: Choose these afresh, each within the versions that it names, as in `numpy<2`.
         allow_split: Let targets that have no version in common get different ones.
         **options: The extras, groups and indexes.
 
@@ -63,11 +71,12 @@ def resolve(
         # An environment.yml that lists its platforms has the last word on them.
         targets = targets or (() if loaded.platforms else _recorded_targets(previous))
     targets = [targets] if isinstance(targets, Target) else list(dict.fromkeys(targets))
-    released = _released(previous, upgrade_packages) if previous and not upgrade else set()
-    lock = lock_spec(loaded, targets, None if upgrade else previous, released=released, allow_split=allow_split)
-    return lock.with_table(
-        {**lock.table, **_options_to_record(loaded), **({"allow-split": True} if allow_split else {})}
-    )
+    upgrades = _upgrades(upgrade_packages)
+    released = _released(previous, upgrades) if previous and not upgrade else set()
+    limited = _with_limits(loaded, upgrades, previous)
+    lock = lock_spec(limited, targets, None if upgrade else previous, released=released, allow_split=allow_split)
+    table = {**lock.table, **_options_to_record(loaded), **({"allow-split": True} if allow_split else {})}
+    return lock.with_table(table).keeping_absolute(_absolute_paths(loaded))
 
 
 def lock_spec(
@@ -107,12 +116,46 @@ def this_machine(spec: Spec) -> Target:
     return local_target(python or Target().python)
 
 
-def _released(previous: Lock, upgrade_packages: Collection[str]) -> set[str]:
-    names = [upgrade_packages] if isinstance(upgrade_packages, str) else upgrade_packages
-    locked = set(map(canonicalize_name, previous.pins))
-    for name in sorted(name for name in names if canonicalize_name(name) not in locked):
+def _upgrades(upgrade_packages: Collection[str]) -> list[Requirement]:
+    upgrades = []
+    for text in [upgrade_packages] if isinstance(upgrade_packages, str) else upgrade_packages:
+        try:
+            # A conda package's name, such as _openmp_mutex, need not be one that pip allows.
+            is_name = re.fullmatch(r"[\w.-]+", text)
+            one = Requirement(canonicalize_name(text)) if is_name else parse_requirement(text, "--upgrade-package")
+            if one.url or one.extras:
+                raise ValueError("it may have versions, and no address or extra")
+        except ValueError as error:
+            raise bad_input(text, f"not a package to upgrade: {error}", "write it like numpy or numpy==2.1") from None
+        upgrades.append(one)
+    return upgrades
+
+
+def _released(previous: Lock, upgrades: Sequence[Requirement]) -> set[str]:
+    names = {one.name for one in upgrades}
+    for name in sorted(names - {canonicalize_name(name.removeprefix("pip:")) for name in previous.pins}):
         raise bad_input(name, "the lock has no such package to upgrade")
-    return set(map(canonicalize_name, names))
+    return names
+
+
+def _with_limits(spec: Spec, upgrades: Sequence[Requirement], previous: Lock | None) -> Spec:
+    """The versions that go with an upgrade hold for this once, so they are not recorded as the spec's own."""
+    limits = [one for one in upgrades if one.specifier]
+    locked = previous.conda.packages if previous and previous.conda else ()
+    conda = {str(canonicalize_name(one.name)): one.name for one in (*locked, *spec.dependencies)}
+    asked = [parse_dependency(f"{conda[one.name]}{one.specifier}") for one in limits if one.name in conda]
+    return dataclasses.replace(
+        spec,
+        dependencies=(*spec.dependencies, *asked),
+        site_constraints=(*spec.site_constraints, *(one for one in limits if one.name not in conda)),
+    )
+
+
+def _absolute_paths(spec: Spec) -> list[str]:
+    """What was written as an absolute path lies on a shared disk, and is there wherever the lock is sent."""
+    written = (one for one in spec.requirements if one.url and one.line and _ABSOLUTE.search(one.line.written))
+    paths = (local_path(Reference.parse(one.url or "").url) for one in written)
+    return [*spec.indexes.absolute_paths, *map(str, filter(None, paths))]
 
 
 def _recorded_source(lock: Lock) -> StrPath | Sequence[str]:
@@ -132,8 +175,15 @@ def _recorded_targets(lock: Lock) -> Sequence[Target]:
 def _recorded_options(lock: Lock) -> dict[str, Any]:
     keys = (*_RECORDED_OPTIONS, "extras", "groups")
     options = {key: lock.table[flag] for key in keys if (flag := key.replace("_", "-")) in lock.table}
-    links = [link if "://" in link else lock.absolute(link) for link in options.get("find_links", ())]
+    links = [_as_given(link, lock) for link in options.get("find_links", ())]
     return options | {"find_links": links}
+
+
+def _as_given(link: str, lock: Lock) -> str:
+    """A recorded find-links location as this working folder spells it, and absolute only if it was given so."""
+    if "://" in link or (os.path.isabs(link) and (lock.origin.path or link in lock.origin.absolute_paths)):
+        return link
+    return relative_path(lock.absolute(link), Path.cwd())
 
 
 def _options_to_record(spec: Spec) -> dict[str, Any]:

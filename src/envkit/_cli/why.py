@@ -1,0 +1,28 @@
+"""`envkit why`."""
+
+from typing import Any
+
+import click
+
+from envkit._cli.options import ANY_PATH, json_option, spec_options
+from envkit._cli.output import finish, working
+from envkit._cli.targets import declared_targets, target_options
+
+
+@click.command("why")
+@click.argument("package")
+@click.argument("spec", type=ANY_PATH, default=".")
+@target_options
+@spec_options
+@json_option
+def why_command(package: str, spec: str, as_json: bool, **options: Any) -> None:
+    """Say which requirements lead to a package.
+
+    A lock as SPEC is read with no network. Any other spec is resolved first.
+    """
+    from envkit.locks.reasons import why
+
+    flags = {name: options.pop(name) for name in ("pythons", "platforms", "pip", "cuda_driver", "gpu", "fingerprints")}
+    with working(as_json=as_json):
+        report = why(package, spec, targets=declared_targets(**flags), **options)
+    finish(report, as_json=as_json)
