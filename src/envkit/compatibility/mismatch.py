@@ -91,7 +91,22 @@ def wheel_file(location: str) -> File:
 
 
 def why_unfit(files: Sequence[File | str], target: Target) -> Mismatch | None:
-    """Say why none of these files (or wheel names) fits the target. None if one fits, or if there are none."""
+    """Say why none of some files fits a target, by the smallest change to the target that would make one fit.
+
+    Args:
+        files: The names, paths or URLs of a release's wheels. Nothing is read or downloaded.
+        target: The machine.
+
+    Returns:
+        The mismatch, or None if a file fits or there are none.
+
+    Raises:
+        InputError: One of them is not named as a wheel is.
+
+    Example:
+        >>> why_unfit(["demo-1.0-py3-none-win_amd64.whl"], Target("3.11", "macosx_14_0_arm64")).reason
+        'is built only for Windows; the target has macOS'
+    """
     known = [wheel_file(file) if isinstance(file, str) else file for file in files]
     distinct = {(file.tags, file.requires_python): file for file in reversed(known)}
     ordered = [file for file in known if distinct[file.tags, file.requires_python] is file]

@@ -3,9 +3,12 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
+from functools import partial
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from envkit._model.releases import Release
 from envkit._model.report import Finding
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
@@ -18,7 +21,7 @@ from envkit.compatibility.mismatch import why_unfit
 from envkit.compatibility.packages import Incompatibility, Package, incompatibilities, torch_of
 from envkit.compatibility.wording import OS_NAMES, dotted
 from envkit.diagnosis.edits import Change
-from envkit.diagnosis.gpu import judge_gpu
+from envkit.diagnosis.gpu import judge_gpu, one_cuda_fixes
 from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.name_tables import FOREIGN_PACKAGES, PLACEHOLDERS
 from envkit.diagnosis.names import in_stdlib, mistaken_name
@@ -170,21 +173,29 @@ def _cures(inquiry: Inquiry, fault: Incompatibility) -> list[str]:
         trials = [(line, inquiry.attempt(inquiry.replacing(line, None))) for line in lines]
         cured = [(line, trial) for line, trial in trials if trial.solution and line.name not in trial.solution.pins]
         return [inquiry.fix(f"remove {line.located}", trial) for line, trial in cured]
+    if not fault.needs:
+        return one_cuda_fixes(inquiry, fault) if fault.kind == "cuda" else []
     pinned = {line.name for line in inquiry.wanted if line.pinned_version or line.url}
     fixes: list[PinFix] = []
-    if fault.needs and fault.other not in pinned:
+    if fault.other not in pinned:
         # A limit on a package that nobody pinned leaves every pin as it is, so it comes first.
-        change = inquiry.limiting(fault.other, fault.needs)
-        trial = harmless(inquiry, inquiry.attempt(change), fault.name)
+        trial = harmless(inquiry, inquiry.attempt(inquiry.limiting(fault.other, fault.needs)), fault.name)
         fixes += [PinFix((), inquiry.fix(f"require {fault.other}{fault.needs}", trial))] if trial.solution else []
-    for name in (fault.name, fault.other) if fault.other in pinned or not fault.needs else (fault.name,):
-        root = inquiry.solution.chain(name)[0]
-        if fault.kind == "torch" or name == "numpy":  # only these can be moved apart from what requires them
-            root = next((line for line in inquiry.wanted if line.name == name), Requirement(name))
-        if inquiry.solution.pins[root.name].release and not root.name.startswith("nvidia-"):
-            nearest = nearest_releases(inquiry, root, inquiry.solution.pins[root.name].version, clearing=name)
-            fixes += [fix._replace(size=(root.name in pinned, *fix.size)) for fix in nearest]
+    for name in (fault.name, fault.other) if fault.other in pinned else (fault.name,):
+        # An old compiled package is old because of what requires it; torch's companions are chosen by themselves.
+        own = next((line for line in inquiry.wanted if line.name == name), Requirement(name))
+        line = inquiry.solution.chain(name)[0] if fault.kind == "numpy" and name == fault.name else own
+        if (pin := inquiry.solution.pins[line.name]).release:
+            nearest = nearest_releases(inquiry, line, pin.version, clearing=name, suits=partial(_may_cure, fault, pin))
+            fixes += [fix._replace(size=(line.name in pinned, *fix.size)) for fix in nearest]
     return smallest_first(fixes)
+
+
+def _may_cure(fault: Incompatibility, pin: Pin, release: Release) -> bool:
+    """What the version alone rules out need not be solved for."""
+    if pin.name == fault.other:
+        return release.version in SpecifierSet(fault.needs)
+    return fault.kind != "numpy" or release.version > pin.version
 
 
 def gpu_cautions(inquiry: Inquiry, unresolved: Mapping[str, tuple[Version, str]]) -> list[Finding]:

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import groupby, islice
 
 from packaging.version import Version
@@ -16,6 +17,7 @@ from envkit._model.text import join_words
 from envkit.compatibility import cuda
 from envkit.compatibility.cuda import CudaUse
 from envkit.compatibility.cuda_tables import LOWEST_DRIVER, TORCH_INDEX
+from envkit.compatibility.packages import Incompatibility
 from envkit.compatibility.tags import best_wheel
 from envkit.compatibility.wording import OS_NAMES, dotted
 from envkit.diagnosis.edits import Change, edits_for, with_versions
@@ -184,19 +186,39 @@ def _runnable_builds(inquiry: Inquiry, use: CudaUse) -> list[str]:
         return _suitable_releases(inquiry, use.version)
     if line is None:
         return []
-    return _sibling_project(inquiry, line, use) if cuda.named_cuda(line.name) else _older_release(inquiry, line, use)
+    if cuda.named_cuda(line.name):
+        return _sibling_project(inquiry, line, use.cuda[0], use.cuda[0] - 1)
+    return _older_release(inquiry, line, use)
+
+
+def one_cuda_fixes(inquiry: Inquiry, fault: Incompatibility) -> list[str]:
+    """Bring either side to the other's major version of CUDA, where a name or a table says how."""
+    fixes = []
+    for name, major, wanted in zip((fault.name, fault.other), fault.majors, fault.majors[::-1], strict=True):
+        line = next((line for line in inquiry.wanted if line.name == name and not line.url), None)
+        if line and cuda.named_cuda(name):
+            fixes += _sibling_project(inquiry, line, major, wanted)
+        elif line and name == "torch":
+            suits = partial(_is_built_for, wanted, inquiry.target)
+            anchor = inquiry.solution.pins[name].version
+            fixes += smallest_first(nearest_releases(inquiry, line, anchor, clearing=name, suits=suits))
+    return fixes
+
+
+def _is_built_for(major: int, target: Target, torch: Release) -> bool:
+    build = cuda.named_cuda(torch.version.local or cuda.plain_torch_build(torch.version, target))
+    return build is not None and build[0] == major and _suits(torch, target)
 
 
 def _suits(torch: Release, target: Target) -> bool:
     return cuda.torch_suits(torch.version, torch.version.local or cuda.plain_torch_build(torch.version, target), target)
 
 
-def _sibling_project(inquiry: Inquiry, line: Requirement, use: CudaUse) -> list[str]:
+def _sibling_project(inquiry: Inquiry, line: Requirement, own: int, major: int) -> list[str]:
     """`cupy-cuda11x` for `cupy-cuda12x`."""
-    major = use.cuda[0] - 1
     if not cuda.driver_runs((major,), inquiry.target):
         return []
-    name = re.sub(rf"(?<=cu){use.cuda[0]}|(?<=cuda){use.cuda[0]}", str(major), line.name)
+    name = re.sub(rf"(?<=cu){own}|(?<=cuda){own}", str(major), line.name)
     for sibling in (dataclasses.replace(each, name=name) for each in (line, with_versions(line, ""))):
         if (trial := inquiry.attempt(inquiry.replacing(line, sibling))).solution:
             return [inquiry.fix(f"use {sibling}, the build for CUDA {major}", trial)]

@@ -142,7 +142,9 @@ class Inquiry:
         if trial.aside:
             others = join_words(trial.aside) if len(trial.aside) <= 3 else f"the {len(trial.aside)} other blockers"
             note += f", leaving aside {others}"
-        if unread := [pin.name for pin in trial.solution.pins.values() if pin.metadata is None and pin.release]:
+        pins = trial.solution.pins.values() if trial.change != _UNCHANGED else ()
+        known = {str(pin) for pin in self.solution.pins.values()}  # those have a warning of their own
+        if unread := [pin.name for pin in pins if pin.metadata is None and pin.release and str(pin) not in known]:
             note += f", as far as can be told without building {join_words(unread)}"
         return Fix(action, note, edits=edits, tried=None if trial.aside or unread else "resolves")
 

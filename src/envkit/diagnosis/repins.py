@@ -160,14 +160,15 @@ def harmless(inquiry: Inquiry, trial: Trial, clearing: str) -> Trial:
         return Trial(trial.change)
     known = inquiry.incompatibilities()
     faults = [f for f in inquiry.incompatibilities(trial.solution) if f not in known or clearing in (f.name, f.other)]
-    if not faults:
+    to_cure = {fault.kind for fault in known if clearing in (fault.name, fault.other) and not inquiry.blocked}
+    # Two majors of CUDA, or twins, may well run: they spoil only a fix that is meant to cure them.
+    fault = next((fault for fault in faults if fault.needs or fault.kind in to_cure), None)
+    if fault is None:
         return trial
-    fault = faults[0]
     changed = {*(old.name for old, _ in trial.change.replaced), *(new.name for new in trial.change.added)}
     pinned = any(line.pinned_version for line in inquiry.wanted if line.name == fault.other)
     if not fault.needs or fault in known or fault.other in changed or pinned:
-        # Two majors of CUDA or a twin may well run, so they spoil only a fix that is meant to cure them.
-        return Trial(trial.change) if fault.needs or fault in known else trial
+        return Trial(trial.change)
     limited = inquiry.attempt(trial.change.adding(inquiry.limiting(fault.other, fault.needs)), clearing=[clearing])
     held = limited.solution.pins.get(fault.other) if limited.solution else None
     return harmless(inquiry, limited, clearing) if held and not needs_compiler(held) else Trial(trial.change)
