@@ -58,6 +58,14 @@ def test_one_source_build_is_not_traded_for_another(index):
         assert "use app" not in str(explain([f"app=={version}"], target=linux()))
 
 
+def test_the_summary_does_not_say_resolves_of_what_was_never_read(index):
+    index.add("plain", sdist=True, requires=["nowhere"])
+    index.add("stated", sdist=True, static_metadata=True)
+    assert "the dependencies of plain==1.0 are unknown" in explain(["plain"], target=linux()).summary
+    assert "Resolves" not in explain(["plain"], target=linux()).summary
+    assert explain(["stated"], target=linux()).summary.startswith("Resolves, with warnings")
+
+
 def test_keeping_one_of_two_lines_keeps_the_extras_of_both(index):
     for version in ("1.0", "2.0"):
         index.add("lib", version, extras=["fast"])

@@ -5,7 +5,7 @@ from packaging.version import Version
 
 from envkit import Target, ensure_env, explain, fingerprint, resolve
 from envkit.compatibility import cuda
-from envkit.compatibility.cuda_tables import TORCH_BUILDS
+from envkit.compatibility.cuda import TORCH_BUILDS
 from envkit.diagnosis.gpu import judge_gpu
 from tests.diagnosis.conftest import linux, only
 from tests.fingerprints.environments import Venv, program

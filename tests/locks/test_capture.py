@@ -104,10 +104,10 @@ def test_a_cuda_build_comes_with_its_index(index, make_index, install, monkeypat
 
     # With no index named, the build's own is asked: here, a folder that stands in for it.
     make_wheel("whl/cu121/torch", "torch", "2.1.0+cu121")
-    monkeypatch.setattr("envkit.compatibility.cuda_tables.TORCH_INDEX", Path("whl").absolute().as_uri() + "/")
+    monkeypatch.setattr("envkit.compatibility.cuda.TORCH_INDEX", Path("whl").absolute().as_uri() + "/")
     assert entries(capture("env"))["torch"].index.endswith("/whl/cu121/")
 
-    monkeypatch.setattr("envkit.compatibility.cuda_tables.TORCH_INDEX", f"{builds.root}/")
+    monkeypatch.setattr("envkit.compatibility.cuda.TORCH_INDEX", f"{builds.root}/")
     assert "could not be asked" in str(capture("env").report)
 
 

@@ -17,8 +17,7 @@ from envkit._model.releases import File, wheel_tags
 from envkit._model.target import Platform, PythonVersion, Target
 from envkit._model.text import join_words
 from envkit.compatibility import nearest
-from envkit.compatibility.tags import abi_tag, first_pip
-from envkit.compatibility.wording import (
+from envkit.compatibility.names import (
     OS_NAMES,
     arch_name,
     base_name,
@@ -27,6 +26,7 @@ from envkit.compatibility.wording import (
     python_names,
     same_processor,
 )
+from envkit.compatibility.tags import abi_tag, first_pip
 
 # From the smallest change to the largest.
 CAUSES = (

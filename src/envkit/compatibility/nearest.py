@@ -6,8 +6,8 @@ from functools import cache, lru_cache
 from packaging.tags import Tag
 
 from envkit._model.target import Platform, PythonVersion, Target
+from envkit.compatibility.names import same_processor
 from envkit.compatibility.tags import platform_tags, python_allowed, supported_tags
-from envkit.compatibility.wording import same_processor
 
 _MINORS = range(6, 21)
 PYTHONS = (

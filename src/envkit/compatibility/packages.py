@@ -1,18 +1,19 @@
 """Packages that install together and then do not run together, as far as their metadata shows."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import combinations
 from typing import Literal, NamedTuple
 
+from packaging import pylock
 from packaging.version import Version
 
-from envkit._model.releases import File
+from envkit._model.releases import File, wheel_tags
 from envkit._model.target import Target
 from envkit.compatibility import cuda
 
 # NumPy's ABI became that of version 2 with 2.0.0rc1: nothing compiled before that day can be made for it.
-NUMPY_2_DATE = "2024-03-30"
+_NUMPY_2_DATE = "2024-03-30"
 # The first release that runs with NumPy 2, for where an index or a lock gives no dates or requirements, and for
 # releases that the date misses. Model-compiled, December 2026, after the projects' release notes and NumPy's list
 # "Ecosystem compatibility with numpy 2.0".
@@ -62,6 +63,19 @@ class Package(NamedTuple):
     optional: Collection[str] = ()
 
 
+def locked_packages(entries: Iterable[pylock.Package]) -> dict[str, Package]:
+    """What a lock tells of the entries that were selected for one target, each with its one file."""
+    packages = {}
+    for entry in entries:
+        wheel = None
+        for one in entry.wheels or ():
+            wheel = File(one.filename, "", wheel_tags(one.filename), uploaded=str(one.upload_time or ""))
+        requires = None if entry.dependencies is None else [str(need.get("name")) for need in entry.dependencies]
+        if entry.version:
+            packages[str(entry.name)] = Package(entry.version, wheel, requires)
+    return packages
+
+
 class Incompatibility(NamedTuple):
     """`name` does not go with `other`. `needs` is what it takes of that one, such as `<2`, where that is known."""
 
@@ -91,10 +105,14 @@ def _before_numpy_2(packages: Mapping[str, Package]) -> Iterator[Incompatibility
         if name in _FIRST_FOR_NUMPY_2:
             old = version.release < Version(_FIRST_FOR_NUMPY_2[name]).release and bool(wheel and not _is_pure(wheel))
         else:
-            early = wheel is not None and not _is_pure(wheel) and "" < (wheel.uploaded or "") < NUMPY_2_DATE
-            old = early and "numpy" in (requires or ())
+            old = wheel is not None and predates_numpy_2(wheel) and "numpy" in (requires or ())
         if old:
             yield Incompatibility("numpy", name, "numpy", "<2")
+
+
+def predates_numpy_2(wheel: File) -> bool:
+    """Whether a file is a compiled wheel that is known to be older than NumPy 2's ABI."""
+    return wheel.tags is not None and not _is_pure(wheel) and "" < (wheel.uploaded or "") < _NUMPY_2_DATE
 
 
 def _is_pure(wheel: File) -> bool:

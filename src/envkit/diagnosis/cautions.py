@@ -18,13 +18,13 @@ from envkit._solver.ranking import is_yanked
 from envkit._solver.view import extras_named
 from envkit.compatibility.cuda import named_cuda
 from envkit.compatibility.mismatch import why_unfit
+from envkit.compatibility.names import OS_NAMES, dotted
 from envkit.compatibility.packages import Incompatibility, Package, incompatibilities, torch_of
-from envkit.compatibility.wording import OS_NAMES, dotted
 from envkit.diagnosis.edits import Change
 from envkit.diagnosis.gpu import judge_gpu, one_cuda_fixes
 from envkit.diagnosis.inquiry import Inquiry
+from envkit.diagnosis.missing import in_stdlib, mistaken_name
 from envkit.diagnosis.name_tables import FOREIGN_PACKAGES, PLACEHOLDERS
-from envkit.diagnosis.names import in_stdlib, mistaken_name
 from envkit.diagnosis.offers import has_wheel
 from envkit.diagnosis.repins import PinFix, harmless, nearest_releases, smallest_first
 from envkit.diagnosis.unfit import pin_fixes, unfit_finding

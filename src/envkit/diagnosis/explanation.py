@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -18,12 +19,13 @@ from envkit._model.releases import File
 from envkit._model.report import Finding, Report, Severity
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
-from envkit._model.text import counted, join_words
+from envkit._model.text import counted, join_some, join_words
 from envkit._model.urls import local_path
 from envkit._solver.catalog import Catalog, ProvidedCatalog
 from envkit.compatibility.mismatch import Mismatch, wheel_file, why_unfit
+from envkit.compatibility.packages import locked_packages
 from envkit.diagnosis.blockers import find_blockers
-from envkit.diagnosis.cautions import refused_by_pip
+from envkit.diagnosis.cautions import locked_warnings, refused_by_pip
 from envkit.diagnosis.gpu import judge_gpu
 from envkit.diagnosis.held_back import held_back
 from envkit.diagnosis.inquiry import Inquiry
@@ -34,6 +36,13 @@ from envkit.formats.reading import SpecLike, read_spec
 from envkit.formats.spec import Spec
 
 logger = logging.getLogger(__name__)
+
+
+class Diagnosis(NamedTuple):
+    """What was found on one target. `unread` are the packages whose own requirements are unknown."""
+
+    findings: Sequence[Finding]
+    unread: Sequence[str] = ()
 
 
 def explain(
@@ -62,20 +71,22 @@ def explain(
         here = local_target(loaded.python_on(Target()))
         targets = [here.with_python(None) if loaded.is_conda else here]
     found = {target: [f for wheel in wheels for f in _wheel_findings(wheel, target)] for target in targets}
+    unread: dict[str, None] = {}
     for target in targets:
         try:
-            found[target] += diagnose(loaded, target)
+            diagnosis = diagnose(loaded, target)
         except InputError:
             raise
         except EnvkitError as error:
             return Report([*merged(found), *error.report.findings])
+        found[target] += diagnosis.findings
+        unread |= dict.fromkeys(diagnosis.unread)
     findings = merged(found)
     targets = [loaded.lock.as_installed(target) for target in targets] if loaded.lock else targets
-    details = {"targets": [target.to_dict() for target in targets]}
-    by_name = "\nA wheel given alone is judged by its name; its dependencies were not checked." if wheels else ""
-    return Report(
-        findings, _summary(findings, targets, loaded.is_conda) + (by_name if Report(findings).ok else ""), details
-    )
+    summary = _summary(findings, [_described(target, loaded.is_conda) for target in targets], [*unread])
+    if wheels and Report(findings).ok:
+        summary += "\nA wheel given alone is judged by its name; its dependencies were not checked."
+    return Report(findings, summary, {"targets": [target.to_dict() for target in targets]})
 
 
 def read(spec: SpecLike, **options: Unpack[SpecOptions]) -> Spec:
@@ -124,10 +135,11 @@ def _declared_python(path: str) -> str | None:
     return metadata.requires_python if metadata else None
 
 
-def diagnose(spec: Spec, target: Target) -> list[Finding]:
+def diagnose(spec: Spec, target: Target) -> Diagnosis:
+    """Hold a spec or a lock against one target."""
     if spec.lock:
-        return [*_lock_findings(spec.lock, spec, target)]
-    return _conda_findings(spec, target) if spec.is_conda else _pip_findings(spec, target, {})
+        return Diagnosis([*_lock_findings(spec.lock, spec, target)])
+    return _diagnose_conda(spec, target) if spec.is_conda else _diagnose_pip(spec, target, {})
 
 
 def _lock_findings(lock: Lock, spec: Spec, target: Target) -> Iterator[Finding]:
@@ -148,15 +160,15 @@ def _lock_findings(lock: Lock, spec: Spec, target: Target) -> Iterator[Finding]:
         else:
             yield Finding(gap.code, "error", gap.subject, gap.message, (f"{fix_for(gap.code, target)} (not tried)",))
     for name, mismatch in selection.source_builds.items():
-        if mismatch:
+        if mismatch and mismatch.code != "wrong-os":  # source for this system is how that project is published
             yield unfit(name, mismatch, "warning")
         yield Finding(
             "source-build", "warning", name, f"{name}=={versions.get(name)} ({lock.name}) will be built from source"
         )
-    yield from judge_gpu(versions, selection.target)
+    yield from locked_warnings(locked_packages(selection), selection.target, lock.name)
 
 
-def _conda_findings(spec: Spec, target: Target) -> list[Finding]:
+def _diagnose_conda(spec: Spec, target: Target) -> Diagnosis:
     """conda's solver speaks first, and the pip section is then judged on top of what it chose."""
     from envkit._conda.resolving import blaming_conda, pip_section, solve_platform
 
@@ -166,15 +178,15 @@ def _conda_findings(spec: Spec, target: Target) -> list[Finding]:
     except InputError:
         raise
     except EnvkitError as error:
-        return [*error.report.findings]
+        return Diagnosis(error.report.findings)
     spec, provided = pip_section(spec, packages.values())
-    findings = _pip_findings(spec, with_conda_python(target, packages["python"]), provided)
-    return [blaming_conda(finding, spec, provided) for finding in findings]
+    findings, unread = _diagnose_pip(spec, with_conda_python(target, packages["python"]), provided)
+    return Diagnosis([blaming_conda(finding, spec, provided) for finding in findings], unread)
 
 
-def _pip_findings(spec: Spec, target: Target, provided: Mapping[str, Version]) -> list[Finding]:
+def _diagnose_pip(spec: Spec, target: Target, provided: Mapping[str, Version]) -> Diagnosis:
     if not spec.requirements:
-        return _project_python(spec, target)
+        return Diagnosis(_project_python(spec, target))
     logger.info("Resolving for %s", target)
     for max_age in (LISTING_SECONDS, 0):
         with ProvidedCatalog(spec.indexes.for_target(target), provided, None, max_age=max_age) as catalog:
@@ -185,15 +197,11 @@ def _pip_findings(spec: Spec, target: Target, provided: Mapping[str, Version]) -
                 continue
             if blockers:
                 logger.info("Trying fixes")
-            findings = findings_for(inquiry, blockers)
-            older = held_back(inquiry.solution, spec, catalog, asked_about=[line.name for line in inquiry.wanted])
-            return [
-                *_project_python(spec, target),
-                *findings,
-                *refused_by_pip(inquiry),
-                *older,
-                *catalog.ignored_settings,
-            ]
+            findings = [*_project_python(spec, target), *findings_for(inquiry, blockers), *refused_by_pip(inquiry)]
+            findings += held_back(inquiry.solution, spec, catalog, asked_about=[line.name for line in inquiry.wanted])
+            unread = [pin for pin in inquiry.solution.pins.values() if pin.metadata is None]
+            names = [str(pin.direct.requirement if pin.direct else pin) for pin in unread]
+            return Diagnosis([*findings, *catalog.ignored_settings], names)
     raise AssertionError("the second pass always returns")
 
 
@@ -206,13 +214,15 @@ def _project_python(spec: Spec, target: Target) -> list[Finding]:
     return [Finding(mismatch.code, "error", name, f"{name} {mismatch.reason}", (fix,))]
 
 
-def _summary(findings: Sequence[Finding], targets: Sequence[Target], conda: bool) -> str:
-    machines = join_words(_described(target, conda) for target in targets)
+def _summary(findings: Sequence[Finding], targets: Sequence[str], unread: Sequence[str]) -> str:
+    machines = join_words(targets)
     errors = sum(finding.severity == "error" for finding in findings)
     if errors:
         return f"{counted(errors, 'error')} for {machines}"
-    cautious = any(finding.severity == "warning" for finding in findings)
-    return f"{'Resolves, with warnings, for' if cautious else 'Fits'} {machines}"
+    if unread:
+        return f"No blocker was found for {machines}, but the dependencies of {join_some(unread)} are unknown"
+    warned = any(finding.severity == "warning" for finding in findings)
+    return f"{'Resolves, with warnings, for' if warned else 'Fits'} {machines}"
 
 
 def _described(target: Target, conda: bool) -> str:

@@ -15,11 +15,10 @@ from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit.compatibility import cuda
-from envkit.compatibility.cuda import CudaUse
-from envkit.compatibility.cuda_tables import LOWEST_DRIVER, TORCH_INDEX
+from envkit.compatibility.cuda import LOWEST_DRIVER, TORCH_INDEX, CudaUse
+from envkit.compatibility.names import OS_NAMES, dotted
 from envkit.compatibility.packages import Incompatibility
 from envkit.compatibility.tags import best_wheel
-from envkit.compatibility.wording import OS_NAMES, dotted
 from envkit.diagnosis.edits import Change, edits_for, with_versions
 from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.offers import finals, has_wheel

@@ -16,8 +16,8 @@ from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver.catalog import Catalog
 from envkit.compatibility.mismatch import wheel_file
+from envkit.compatibility.names import base_name, dotted
 from envkit.compatibility.nearest import RELEASED_PYTHONS
-from envkit.compatibility.wording import base_name, dotted
 from envkit.diagnosis.explanation import diagnose, read, split_wheels
 from envkit.diagnosis.offers import allowed, finals, has_wheel, installable
 from envkit.diagnosis.outcome import LISTING_SECONDS
@@ -98,7 +98,7 @@ def wheel_matrix(
                 findings.append(Finding("source-build", "warning", str(line), message))
             else:
                 alone = dataclasses.replace(loaded, requirements=(dataclasses.replace(line, marker=None),))
-                findings += diagnose(alone, Target())
+                findings += diagnose(alone, Target()).findings
     details = [{"requirement": str(line), "cells": [cell._asdict() for cell in cells]} for line, cells in grids.items()]
     return Report(findings, _text(grids, columns), {"matrix": details})
 

@@ -10,7 +10,7 @@ from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver import Solution, Unsolvable, solve
 from envkit._solver.catalog import Catalog
-from envkit.diagnosis import conflicts, missing, names
+from envkit.diagnosis import conflicts, missing
 from envkit.diagnosis.blockers import Blocker, find_blockers
 from envkit.diagnosis.cautions import gpu_cautions, incompatible_pins, pin_cautions
 from envkit.diagnosis.inquiry import Inquiry
@@ -84,8 +84,8 @@ def _blocker_finding(inquiry: Inquiry, blocker: Blocker) -> Finding:
     if blocker.kind == "clash":
         return conflicts.clash(inquiry, blocker.name, blocker.requirements)
     if blocker.kind == "no-path":
-        return names.missing_path(inquiry, blocker.name, line)
-    if not line.url and (mistaken := names.mistaken_name(inquiry, line)):
+        return missing.missing_path(inquiry, blocker.name, line)
+    if not line.url and (mistaken := missing.mistaken_name(inquiry, line)):
         return mistaken
     if blocker.mismatch:
         return unfit_finding(inquiry, blocker.requirements, blocker.release, blocker.mismatch, "error")
@@ -95,7 +95,7 @@ def _blocker_finding(inquiry: Inquiry, blocker: Blocker) -> Finding:
         return missing.local_version(inquiry, line, pinned)
     if blocker.kind == "no-version":
         return missing.missing_version(inquiry, line)
-    return names.missing_project(inquiry, line)
+    return missing.missing_project(inquiry, line)
 
 
 def _forbidden_format(inquiry: Inquiry, blocker: Blocker) -> Finding:

@@ -11,10 +11,10 @@ from envkit._model.report import Finding, Severity
 from envkit._model.spec import Requirement
 from envkit._model.target import Platform, Target
 from envkit.compatibility.mismatch import PYTHON_CAUSES, Mismatch
+from envkit.compatibility.names import OS_NAMES, arch_name, base_name, dotted, python_names
 from envkit.compatibility.nearest import RELEASED_PYTHONS, nearest_platform, same_flavour
 from envkit.compatibility.packages import known_twins
 from envkit.compatibility.tags import fits
-from envkit.compatibility.wording import OS_NAMES, arch_name, base_name, dotted, python_names
 from envkit.diagnosis.edits import with_versions
 from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.offers import allowed, has_wheel, installable

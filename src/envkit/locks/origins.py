@@ -21,7 +21,7 @@ from envkit._model.target import Target
 from envkit._model.urls import local_path
 from envkit._solver import Pin
 from envkit._solver.catalog import Catalog
-from envkit.compatibility import cuda_tables
+from envkit.compatibility import cuda
 from envkit.compatibility.tags import best_wheel, fits
 from envkit.formats.spec import Spec
 from envkit.locks.pins import lock_entries
@@ -153,7 +153,7 @@ class Tracer:
         is_its_build = name.startswith(("torch", "xformers")) and _PYTORCH_BUILD.fullmatch(version.local or "")
         if settings.no_index or settings.offline or not is_its_build:
             return []
-        index = f"{cuda_tables.TORCH_INDEX}{version.local}"
+        index = f"{cuda.TORCH_INDEX}{version.local}"
         try:
             with Catalog(dataclasses.replace(settings, index_url=index, extra_index_urls=(), find_links=())) as catalog:
                 return [one for one in catalog.releases(name) if one.version == version]
@@ -179,7 +179,7 @@ def _path(url: str) -> Path:
 
 
 def _is_pytorchs(release: Release) -> bool:
-    return release.source.startswith(cuda_tables.TORCH_INDEX)
+    return release.source.startswith(cuda.TORCH_INDEX)
 
 
 def _archive_hash(origin: Mapping[str, Any]) -> str | None:

@@ -13,9 +13,9 @@ from envkit._model.releases import File, Release
 from envkit._model.target import Platform, PythonVersion, Target
 from envkit._model.text import join_words
 from envkit.compatibility.mismatch import CAUSES, Mismatch, parsed_tags, why_unfit
+from envkit.compatibility.names import OS_NAMES, base_name, dotted, python_names
 from envkit.compatibility.nearest import RELEASED_PYTHONS, accepted_platforms, python_accepts
 from envkit.compatibility.tags import first_pip
-from envkit.compatibility.wording import OS_NAMES, base_name, dotted, python_names
 
 # Each stands for every pip up to the next, since pip's tags changed at just these versions.
 PIPS = tuple(map(Version, ["24.1", "21.2", "21.0.1", "20.3", "20.0", "19.3", "19.0", "8.1"]))
