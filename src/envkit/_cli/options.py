@@ -49,5 +49,24 @@ index_options = combined(
     click.option("--offline", is_flag=True, help="Use only local files and what is cached."),
 )
 
+build_options = combined(
+    click.option(
+        "--no-build-isolation-package",
+        multiple=True,
+        metavar="NAME",
+        help="Build this package last, against the other installed ones.",
+    ),
+    click.option("--build-constraints", multiple=True, type=ANY_PATH, metavar="FILE", help="Limit build dependencies."),
+    click.option(
+        "-C",
+        "--config-setting",
+        "--config-settings",
+        "config_setting",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="A setting for build backends.",
+    ),
+)
+
 # The command receives these as `**options: Unpack[SpecOptions]`.
-spec_options = combined(selection_options, index_options)
+spec_options = combined(selection_options, index_options, build_options)

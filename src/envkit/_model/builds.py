@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -46,14 +46,30 @@ class Recipe(NamedTuple):
     extra_dependencies: tuple[str, ...]
     variables: tuple[str, ...]
 
+    @property
+    def is_usual(self) -> bool:
+        return self.isolated and not any(self[1:])
+
+
+class StatedMetadata(NamedTuple):
+    """What the user says of a package, in place of its own metadata. With no `version`, it holds for every release."""
+
+    name: str
+    version: str | None
+    requires: tuple[str, ...]
+    requires_python: str
+    extras: tuple[str, ...]
+
 
 @dataclass(frozen=True)
 class BuildSettings:
     """The caller's, the project's, a lock's and the site's settings for builds. Names are normalised.
 
-    `no_isolation` names the packages that are built against the environment. The mappings are by package, and in
-    them and in `no_isolation`, `ALL` stands for every package. `metadata` holds core metadata that the user stated,
-    to be taken in place of a package's own; one with no `Version` holds for every release.
+    Attributes:
+        constraints: Limits on build dependencies. `constraint_files` hold more; each comes with what named it.
+        no_isolation: The packages that are built against the environment. Here and in the mappings, which are by
+            package, `ALL` stands for every one.
+        isolation_optional: Those that are built so only if, in isolation, their build misses a module.
     """
 
     constraints: tuple[str, ...] = ()
@@ -61,7 +77,9 @@ class BuildSettings:
     config_settings: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
     extra_dependencies: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
     variables: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
-    metadata: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
+    metadata: tuple[StatedMetadata, ...] = ()
+    constraint_files: tuple[tuple[str, str], ...] = ()
+    isolation_optional: frozenset[str] = frozenset()
 
     def recipe(self, name: str) -> Recipe:
         def of(table: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
@@ -70,7 +88,34 @@ class BuildSettings:
         return Recipe(
             self.no_isolation.isdisjoint({name, ALL}),
             tuple(sorted(self.constraints)),
-            of(self.config_settings),
+            tuple(sorted(of(self.config_settings), key=lambda line: line.partition("=")[0])),
             tuple(sorted(of(self.extra_dependencies))),
             tuple(sorted(of(self.variables))),
         )
+
+
+def combined(parts: Iterable[BuildSettings]) -> BuildSettings:
+    """All of `parts` as one. They add up, but the first to give a config setting or a variable decides it."""
+    parts = list(parts)
+
+    def by_package(tables: Iterable[Mapping[str, tuple[str, ...]]], *, keyed: bool) -> dict[str, tuple[str, ...]]:
+        found: dict[str, tuple[str, ...]] = {}
+        for name, lines in (item for table in tables for item in table.items() if item[1]):
+            earlier = found.get(name, ())
+            taken = {line.partition("=")[0] for line in earlier if keyed}
+            found[name] = (
+                *earlier,
+                *(one for one in lines if one not in earlier and one.partition("=")[0] not in taken),
+            )
+        return found
+
+    return BuildSettings(
+        tuple(dict.fromkeys(line for part in parts for line in part.constraints)),
+        frozenset(name for part in parts for name in part.no_isolation),
+        by_package((part.config_settings for part in parts), keyed=True),
+        by_package((part.extra_dependencies for part in parts), keyed=False),
+        by_package((part.variables for part in parts), keyed=True),
+        tuple(dict.fromkeys(stated for part in parts for stated in part.metadata)),
+        tuple(dict.fromkeys(file for part in parts for file in part.constraint_files)),
+        frozenset(name for part in parts for name in part.isolation_optional),
+    )

@@ -103,6 +103,8 @@ class IndexSettings:
     require_hashes: bool = False
     offline: bool = False
     builds: BuildSettings = field(default_factory=BuildSettings, repr=False)
+    # Where build dependencies come from, if a lock says so.
+    for_builds: "IndexSettings | None" = field(default=None, repr=False, compare=False)
     # Requirements' own URLs, for the credentials in them.
     direct_urls: tuple[str, ...] = field(default=(), repr=False)
     # The local folders among the indexes and find-links that were written as absolute paths, which a lock keeps so.

@@ -25,6 +25,9 @@ class SpecOptions(TypedDict, total=False):
     exclude_newer: "str | lazy.date | None"
     only_binary: bool
     offline: bool
+    build_constraints: StrPath | Sequence[StrPath]
+    no_build_isolation_package: Sequence[str]
+    config_setting: Sequence[str] | Mapping[str, str | list[str]]
 
 
 class StoreOptions(SpecOptions, total=False):

@@ -18,6 +18,7 @@ from packaging.version import Version
 
 from envkit._index import cache, listings, metadata, pages
 from envkit._index.http import CONCURRENT_REQUESTS, Client, checked_sha256, file_hashes
+from envkit._model.builds import build_variables
 from envkit._model.errors import failure
 from envkit._model.files import StrPath
 from envkit._model.indexes import Index, IndexSettings
@@ -29,6 +30,7 @@ from envkit._model.temporary import temporary_folder
 from envkit._model.text import redact, storable_url
 from envkit._model.urls import Reference, local_path
 from envkit._uv import builds as sources
+from envkit._uv.builds.sources import Source
 
 logger = logging.getLogger(__name__)
 
@@ -39,12 +41,14 @@ Kind = TypeVar("Kind", bound="Catalog")
 class Catalog:
     """Any thread may ask. `max_age` is the age in seconds up to which a cached listing will do.
 
-    With no `build_python`, no package's code is run and no large wheel is downloaded.
+    With no `build_python`, no package's code is run and no large wheel is downloaded. A package that is built against
+    its environment is run only where `build_environment` gives one.
     """
 
     def __init__(self, settings: IndexSettings, *, max_age: float = 0, build_python: Path | None = None) -> None:
         self.settings = settings
         self.build_python = build_python
+        self.build_environment: Callable[[], Path] | None = None
         self._max_age = math.inf if settings.offline else max_age
         self._client = Client(settings)
         self._sources = settings.sources()
@@ -103,7 +107,9 @@ class Catalog:
     def metadata(self, release: Release, wheel: File | None = None) -> Metadata | None:
         """What a release (or this wheel of it) says of itself; None if only `build` could tell."""
         file = wheel or release.files[0]
-        found = self._built.get(file.url) or self._file_metadata(file)
+        if stated := sources.stated_metadata(self.settings.builds, release.name, release.version):
+            return metadata.parse_metadata(stated, str(release))
+        found = self._built.get(file.url) or self._file_metadata(file) or self._packagers(release.name, file)
         if found and found.requires_python and not file.requires_python:
             self._note_requires_python(release, file, found.requires_python)
         return found
@@ -114,10 +120,15 @@ class Catalog:
         if sdist is None or python is None or sdist.url in self._built:
             return False
         url = self._client.with_login(sdist.url) + (f"#sha256={sdist.sha256}" if sdist.sha256 else "")
-        text = _cached(
-            f"built by {python}", sdist, lambda: sources.built_metadata(url, str(release), python, self.settings)[0]
-        )
-        self._built[sdist.url] = metadata.parse_metadata(text or "", sdist.filename)
+        source = Source.at(url, str(release), release.name)
+
+        def read() -> str | None:
+            return sources.built_metadata(source, python, self.settings, self.build_environment)[0]
+
+        usual = self.settings.builds.recipe(release.name).is_usual and not build_variables()
+        if (text := _cached(f"built by {python}", sdist, read) if usual else read()) is None:
+            return False
+        self._built[sdist.url] = metadata.parse_metadata(text, sdist.filename)
         return True
 
     def was_built(self, release: Release) -> bool:
@@ -227,6 +238,16 @@ class Catalog:
 
         return self._once(("metadata", file.url), read)
 
+    def _packagers(self, name: str, file: File) -> Metadata | None:
+        """Building against an environment costs a whole install, so an archive's own notes will do in its place."""
+
+        def read() -> Metadata | None:
+            text = _cached("egg-info", file, lambda: sources.packagers_metadata(self._client, file) or "")
+            return metadata.parse_metadata(text, file.filename) if text else None
+
+        wanted = not file.tags and not self.settings.builds.recipe(name).isolated
+        return self._once(("egg-info", file.url), read) if wanted else None
+
     def _wheel_text(self, wheel: File) -> str | None:
         server = urlsplit(wheel.url).netloc
         if not wheel.url.startswith("file:") and self._metadata_files[server] > -3:
@@ -263,19 +284,20 @@ class Catalog:
         url, subject = requirement.url or "", requirement.located
         reference = Reference.parse(url)
         path = None if reference.vcs else local_path(reference.url)
-        file, text, commit = None, None, None
-        if path and path.is_dir():
-            text = sources.declared_metadata(path / (reference.subdirectory or ""))
+        source = Source.at(url, subject, requirement.name, editable=requirement.editable and path is not None)
+        file, text, commit = None, sources.stated_metadata(self.settings.builds, source.name), None
+        if source.project:
+            text = text or sources.declared_metadata(source.project)
         elif not reference.vcs:
             file = pages.named_file(url)
-            if (found := self._file_metadata(file)) or file.tags:
+            found = None if text else self._file_metadata(file) or self._packagers(source.name, file)
+            if found or (file.tags and not text):
                 return Direct(requirement, found, file)
         if text is None and not self.settings.allows_source(requirement.name) and path is None:
             message = f"{subject} would have to be built from source, which --only-binary forbids"
             raise failure("source-build", str(requirement), message, "point it at a wheel, or drop --only-binary")
-        if text is None and self.build_python:
-            editable = requirement.editable and path is not None
-            text, commit = sources.built_metadata(url, subject, self.build_python, self.settings, editable=editable)
+        if (text is None or reference.vcs) and self.build_python:
+            text, commit = sources.built_metadata(source, self.build_python, self.settings, self.build_environment)
         return Direct(requirement, metadata.parse_metadata(text, subject) if text else None, file, commit)
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import glob
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -15,6 +15,7 @@ from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from envkit._model.builds import ALL
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.temporary import temporary_folder
@@ -54,35 +55,30 @@ class Installer:
             Installer(venv, settings, lambda: None).install(lock.select(target))
         """
         builder = Builder(Path(self.path), self.settings, self.time_left, self.locks, use_cache)
-        sources = [package for package in packages if not wheel_name(package)]
-        late = [package for package in sources if not builder.settings.builds.recipe(package.name).isolated]
-        early = [package for package in sources if package not in late]
+        builds, sources = self.settings.builds, [package for package in packages if not wheel_name(package)]
 
         def install(wheels: Sequence[Package], origins: Sequence[Package]) -> None:
             if wheels:
                 self._install_wheels(wheels, origins, again=again, use_cache=use_cache)
 
+        def in_isolation(package: Package) -> Package | None:
+            optional = [MissingModuleError] * (package.name in builds.isolation_optional)
+            with contextlib.suppress(*optional):
+                return built_package(package, builder) if builds.recipe(package.name).isolated else None
+            return None
+
         pool = ThreadPoolExecutor(os.cpu_count())
         try:
-            building = pool.map(lambda package: built_package(package, builder), early)
+            building = pool.map(in_isolation, sources)
             install(ready := [*filter(wheel_name, packages)], ready)
-            built = list(building)
+            early = {wheel.name: wheel for wheel in building if wheel}
         finally:
             pool.shutdown(cancel_futures=True)
-        install(built, early)
-        waiting: list[MissingModuleError] = []
-        while late:
-            package = late.pop(0)
-            try:
-                built.append(built_package(package, builder))
-            except MissingModuleError as error:  # which one of the others may provide
-                late.append(package)
-                waiting.append(error)
-                if len(waiting) == len(late):
-                    raise waiting[0] from None
-            else:
-                install(built[-1:], [package])
-                waiting.clear()
+        built = [*early.values()]
+        install(built, [package for package in sources if package.name in early])
+        for package, wheel in _against_environment([one for one in sources if one.name not in early], builder):
+            install([wheel], [package])
+            built.append(wheel)
         return built
 
     def _install_wheels(
@@ -200,6 +196,25 @@ def built_package(package: Package, builder: Builder) -> Package:
         raise failure("broken-package", describe(package), message, "if it was meant to change, lock again")
     wheel = PackageWheel(name=built.path.name, path=str(built.path), hashes={"sha256": built.sha256})
     return Package(name=name, version=version, wheels=[wheel])
+
+
+def _against_environment(packages: list[Package], builder: Builder) -> Iterator[tuple[Package, Package]]:
+    """Yield each package with its wheel, to be installed before the next is built: one may need another."""
+    builds = dataclasses.replace(builder.settings.builds, no_isolation=frozenset([ALL]))
+    builder = dataclasses.replace(builder, settings=dataclasses.replace(builder.settings, builds=builds))
+    waiting: list[MissingModuleError] = []
+    while packages:
+        package = packages.pop(0)
+        try:
+            wheel = built_package(package, builder)
+        except MissingModuleError as error:
+            packages.append(package)
+            waiting.append(error)
+            if len(waiting) == len(packages):
+                raise waiting[0] from None
+        else:
+            waiting.clear()
+            yield package, wheel
 
 
 def _bare(package: Package) -> Package:

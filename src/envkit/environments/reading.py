@@ -80,9 +80,10 @@ def keep_record(
     key: str,
     local: Sequence[Input],
     pins: Sequence[str],
+    build_variables: Sequence[str] = (),
 ) -> None:
     """Note that the request led to `key`, with all that could make it lead elsewhere; unless that cannot be told."""
-    spec, variables = reading.spec, [*reading.spec.variables]
+    spec, variables = reading.spec, [*reading.spec.variables, *build_variables]
     if isinstance(python, Interpreter):
         watched = _interpreter_inputs(request, python)
         searched = not os.path.isabs(request.python) if request.python else python.executable != Path(sys.executable)
@@ -131,6 +132,7 @@ def _depends_on_folder(request: Request, spec: Spec) -> bool:
     paths = [*filter(None, map(local_path, spec.indexes.addresses()))]
     named = [spec.variables.get(f"{tool}_CONFIG_FILE") or "" for tool in ("PIP", "UV")]
     named += [name for tool in ("PIP", "UV") for name in (spec.variables.get(f"{tool}_CONSTRAINT") or "").split()]
+    named += [reference for reference, _ in spec.indexes.builds.constraint_files]
     if any(name and "://" not in name and not os.path.isabs(name) for name in named):
         return True
     if any(path.is_relative_to(working_folder()) for path in paths):

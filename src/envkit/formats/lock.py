@@ -350,6 +350,8 @@ class Lock:
             table["sources"] = [relative_path(self.absolute(source), folder) for source in table["sources"]]
         if "find-links" in table:
             table["find-links"] = [*map(relative, table["find-links"])]
+        if links := table.get("build", {}).get("find-links"):
+            table["build"] = {**table["build"], "find-links": [*map(relative, links)]}
         if "projects" in table:
             table["projects"] = [{**project, "path": relative(project["path"])} for project in table["projects"]]
         pylock = dataclasses.replace(self.pylock, packages=[with_paths(one, relative) for one in self.pylock.packages])

@@ -16,6 +16,7 @@ from envkit._model.report import Finding, Report
 from envkit._model.spec import Requirement
 from envkit._model.text import redact
 from envkit.formats.addresses import absolute_url, is_url, written_path
+from envkit.formats.build_settings import config_settings
 from envkit.formats.detection import LARGEST_TEXT, InputFile
 from envkit.formats.lock import EVERY
 from envkit.formats.parsing import parse_requirement
@@ -190,6 +191,12 @@ class Reader:
             if constraint and (editable or not requirement.name):
                 raise ValueError("a constraint names a package, and is not editable")
             (self.constraints if constraint else self.requirements).append(requirement)
+            if given := options.get("config_settings"):
+                if not requirement.name:
+                    raise ValueError("--config-settings needs the package's name: write `name @ address`")
+                self.layer.extend("builds", [config_settings(given, requirement.name)])
+        elif "config_settings" in options:
+            raise ValueError("--config-settings follows no requirement")
         elif hashes:
             raise ValueError("--hash follows no requirement: end the line before it with a backslash")
         elif editable:
@@ -257,4 +264,5 @@ def _parser() -> _Parser:
     import pip_requirements_parser as grammar
 
     options = [make() for make in (*grammar.SUPPORTED_OPTIONS, *grammar.SUPPORTED_OPTIONS_REQ)]
+    options.append(optparse.Option("-C", "--config-settings", action="append"))
     return _Parser(option_list=options, add_help_option=False)

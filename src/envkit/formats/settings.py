@@ -13,19 +13,21 @@ from urllib.parse import quote, urlsplit
 
 from packaging.utils import canonicalize_name
 
+from envkit._model.builds import combined
 from envkit._model.errors import bad_input
 from envkit._model.files import StrPath
 from envkit._model.indexes import MAIN_INDEX, Index, IndexSettings, Tie, same_index
 from envkit._model.options import SpecOptions
 from envkit._model.report import Finding, Severity
 from envkit.formats.addresses import absolute_url, is_url, written_path
+from envkit.formats.build_settings import caller_builds
 
 Source = Literal["caller", "spec", "pip variables", "pip files", "uv variables", "uv files"]
 
 _LISTS = (
     "absolute_paths",
     *("extra_index_urls", "find_links", "declared", "ties", "skip_index", "ignore_403"),
-    *("trusted_hosts", "package_cutoffs", "ignored"),
+    *("trusted_hosts", "package_cutoffs", "ignored", "builds"),
 )
 _SWITCHES = ("no_index", "pre", "require_hashes", "offline")
 _SPAN_PART = r"(\d{1,9}) *(w(?:eeks?|ks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?)[, ]*"
@@ -137,6 +139,7 @@ def merge(layers: Sequence[Layer]) -> IndexSettings:
     deciding = next((layer for layer in layers if "index_url" in layer.values or _closes_main(layer)), None)
     if deciding and not _closes_main(deciding):
         values["declared"] = tuple(one for one in values["declared"] if not (one.url == MAIN_INDEX and one.explicit))
+    values["builds"] = combined(values["builds"])
     values["ignored"] += tuple(_rival_main_indexes(layers))
     return IndexSettings(**values, **_formats(pair for layer in reversed(layers) for pair in layer.formats))
 
@@ -212,6 +215,7 @@ def caller_layer(options: SpecOptions) -> Layer:
             raise bad_input(flag, str(error)) from None
     layer.extend("skip_index", as_strings(options.get("skip_index")))
     layer.extend("ignore_403", as_strings(options.get("ignore_403")))
+    layer.extend("builds", [caller_builds(options)])
     if cert := options.get("cert"):
         layer.values["cert"] = existing_certificate(cert, "--cert")
     if moment := options.get("exclude_newer"):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from envkit._model.errors import bad_input
 from envkit._model.files import MEGABYTE, read_text
+from envkit.formats.build_settings import config_settings, constraint_files, read_setting
 from envkit.formats.settings import Layer, existing_certificate, number, upload_limit
 from envkit.formats.variables import Variables
 
@@ -39,15 +40,23 @@ _IGNORED = {
     "only-deps": "the requirements themselves are installed too",
     "ignore-requires-python": "a release that rules out the Python is not used",
     "no-require-hashes": "one --hash demands hashes for everything",
-    "no-build-isolation": "source code is built in an environment of its own",
-    "build-constraint": "build dependencies are not constrained",
-    "config-settings": "build backends get no settings",
     "all-releases": "a pre-release is used only where a requirement names one, or nothing else fits",
     "only-final": "a pre-release is used where a requirement names one, or nothing else fits",
     "use-deprecated": "requirements that conflict are refused",
 }
+_BUILDS = ("no-build-isolation", "build-constraint", "config-settings")
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url", "no-dependencies": "no-deps"}
-_KEYS = (*_ALIASES, "index-url", "constraint", "uploaded-prior-to", *_LISTS, *_SWITCHES, *_TRANSPORT, *_IGNORED)
+_KEYS = (
+    *_ALIASES,
+    "index-url",
+    "constraint",
+    "uploaded-prior-to",
+    *_LISTS,
+    *_SWITCHES,
+    *_TRANSPORT,
+    *_BUILDS,
+    *_IGNORED,
+)
 _TRUTH = {**configparser.RawConfigParser.BOOLEAN_STATES, "y": True, "t": True, "n": False, "f": False}
 
 
@@ -164,6 +173,12 @@ def _apply(layer: Layer, key: str, value: str, origin: str) -> None:
         layer.limit_uploads(_prior_to(value))
     elif key == "all-releases" and value == ":all:":
         layer.add({"pre": True})
+    elif key == "no-build-isolation":  # pip reads this one as "build isolation"
+        layer.extend("builds", [read_setting(key, not _TRUTH.get(value.lower(), True))])
+    elif key == "build-constraint":
+        layer.extend("builds", [constraint_files(value.split(), origin)])
+    elif key == "config-settings":
+        layer.extend("builds", [config_settings([value])])
     elif key in _IGNORED and _has_effect(key, value):
         layer.ignore(origin, _IGNORED[key])
 
@@ -171,8 +186,6 @@ def _apply(layer: Layer, key: str, value: str, origin: str) -> None:
 def _has_effect(key: str, value: str) -> bool:
     if key == "use-deprecated":
         return "legacy-resolver" in value
-    if key == "no-build-isolation":
-        return not _TRUTH.get(value.lower(), True)  # pip reads this one as "build isolation"
     return _TRUTH.get(value.lower(), value != ":none:")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from packaging.pylock import Pylock
 from packaging.specifiers import SpecifierSet
@@ -26,6 +27,7 @@ class Spec:
         python: A version that the file itself asks for; `requires_python` is the range that it allows.
         extras: The extras that the caller chose; `groups` are its dependency groups.
         indexes: The caller's `options`, the file's and the site's, merged.
+        build_table: What a lock of it records for building source code.
         path: The file read, if there was one.
         files: The spec and its includes. With `site_files`, pip's files that were looked for, and `variables`, the
             environment variables that shaped the result, they tell when the spec must be read again.
@@ -44,6 +46,7 @@ class Spec:
     channels: tuple[str, ...] = field(default=(), repr=False)
     platforms: tuple[str, ...] = ()
     env_vars: Mapping[str, str] = field(default_factory=dict, repr=False)
+    build_table: Mapping[str, Any] = field(default_factory=dict, repr=False)
     path: Path | None = None
     files: tuple[Path, ...] = ()
     site_files: tuple[Path, ...] = ()

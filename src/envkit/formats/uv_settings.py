@@ -14,31 +14,22 @@ from envkit._model.errors import bad_input
 from envkit._model.files import MEGABYTE, read_text
 from envkit._model.indexes import Index
 from envkit._model.toml import parse_toml
+from envkit.formats import build_settings
 from envkit.formats.settings import Layer, Source, number, upload_limit
 from envkit.formats.site import Setting
 from envkit.formats.variables import Variables
 
-_ISOLATED = "source code is built in an environment of its own"
-_NO_SETTINGS = "build backends get no settings"
 # What envkit does in place of each.
 _IGNORED = {
     "resolution": "the newest release that fits is chosen",
     "prerelease": "a pre-release is used where a requirement names one, or nothing else fits",
     "prerelease-package": "a pre-release is used where a requirement names one, or nothing else fits",
-    "dependency-metadata": "a package's own metadata is used",
     "constraint-dependencies": "only a requirements file's -c and pip's constraints hold",
     "override-dependencies": "every requirement holds as it is written",
     "exclude-dependencies": "every dependency is installed",
     "no-deps": "dependencies are installed too",
     "python-version": "only --python counts",
     "python-platform": "only --platform counts",
-    "build-constraint-dependencies": "build dependencies are not constrained",
-    "no-build-isolation": _ISOLATED,
-    "no-build-isolation-package": _ISOLATED,
-    "extra-build-dependencies": "a build gets only what it asks for",
-    "extra-build-variables": "a build gets only the variables that are set",
-    "config-settings": _NO_SETTINGS,
-    "config-settings-package": _NO_SETTINGS,
 }
 _OTHER_SOURCE = {
     "torch-backend": "PyTorch comes from the indexes that are configured",
@@ -56,7 +47,7 @@ _VARIABLES = {
     "UV_INDEX_URL": "index-url",
     "UV_OVERRIDE": "override-dependencies",
     "UV_EXCLUDE": "exclude-dependencies",
-    "UV_BUILD_CONSTRAINT": "build-constraint-dependencies",
+    "UV_BUILD_CONSTRAINT": "build-constraint-files",
     **{
         f"UV_{key.upper().replace('-', '_')}": key
         for key in (
@@ -254,6 +245,10 @@ def _apply_choice(layer: Layer, key: str, value: Any, origin: str) -> None:
         layer.add({"require_hashes": value})
     elif (key, value) == ("prerelease", "allow"):
         layer.add({"pre": True})
+    elif key in build_settings.KEYS:
+        layer.extend("builds", [build_settings.read_setting(key, value)])
+    elif key == "build-constraint-files":
+        layer.extend("builds", [build_settings.constraint_files(value.split(), origin)])
     elif key in _IGNORED and value and value not in _AS_ENVKIT_DOES:
         layer.ignore(origin, _IGNORED[key])
 

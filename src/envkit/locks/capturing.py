@@ -22,6 +22,7 @@ from envkit._model.target import Target
 from envkit._model.text import counted, join_some, join_words
 from envkit._model.urls import url_filename
 from envkit._solver.catalog import Catalog
+from envkit._uv.installer import wheel_name
 from envkit.fingerprints import Fingerprint
 from envkit.fingerprints.flaws import added_strays
 from envkit.fingerprints.probing import take_fingerprint
@@ -64,7 +65,9 @@ def capture(python: StrPath | Fingerprint | None = None, **options: Unpack[SpecO
         tracer = Tracer(catalog, target)
         packages = tracer.entries(installed)
     findings = [*tracer.findings, *_beyond_packages(fingerprint, installed)]
-    lock = Lock(_pylock(packages, target, tracer.left_out), Path.cwd(), Report(findings))
+    lock = Lock(
+        _pylock(packages, target, tracer.left_out, _build_table(packages, installed)), Path.cwd(), Report(findings)
+    )
     return _with_conda(lock, fingerprint.context["conda"], target) if fingerprint.context["conda"] else lock
 
 
@@ -80,7 +83,7 @@ def _fingerprint_of(python: StrPath | Fingerprint | None) -> Fingerprint:
     return take_fingerprint(interpreter.executable, environ=environ)
 
 
-def _pylock(packages: list[Package], target: Target, left_out: list[str]) -> Pylock:
+def _pylock(packages: list[Package], target: Target, left_out: list[str], build: Mapping[str, Any]) -> Pylock:
     wheels = [wheel for package in packages for wheel in package.wheels or ()]
     table: dict[str, Any] = {
         "requirements": [f"{one.name}=={one.version}" if one.version else one.name for one in packages],
@@ -89,9 +92,19 @@ def _pylock(packages: list[Package], target: Target, left_out: list[str]) -> Pyl
         "extra-index-url": sorted({one.index for one in packages if one.index} - {default_index()}),
         "find-links": sorted({os.path.dirname(wheel.path) for wheel in wheels if wheel.path}),
         "left-out": sorted(left_out),
+        "build": build,
     }
     python = SpecifierSet(f"==3.{target.python_version.minor}.*")
     return new_pylock(packages, table, environments=markers.environments([target]), requires_python=python)
+
+
+def _build_table(packages: list[Package], installed: list[Installed]) -> dict[str, Any]:
+    """An environment does not tell how its packages were built. Code compiled beside torch is meant for that torch."""
+    sources = {package.name for package in packages if not wheel_name(package)}
+    compiled = {one.name for one in installed if any(not tag.endswith("-any") for tag in one.facts["tags"])}
+    against = sources & compiled - {"torch"} if any(package.name == "torch" for package in packages) else set()
+    table = {"no-build-isolation-package": sorted(against), "isolation-optional": sorted(sources - against)}
+    return {key: names for key, names in table.items() if names}
 
 
 def _with_conda(wheels: Lock, records: Mapping[str, Mapping[str, Any]], target: Target) -> Lock:
@@ -114,6 +127,7 @@ def _with_conda(wheels: Lock, records: Mapping[str, Mapping[str, Any]], target: 
         findings.append(not_reproducible(name, f"{message}, and is left out", "install it again from a channel"))
     subdir = subdir_of(target)
     table = {"targets": wheels.table["targets"], "left-out": left_out}
+    table |= {"build": wheels.table["build"]} if "build" in wheels.table else {}
     channels = dict.fromkeys(package.url.rsplit("/", 2)[0] for package in packages)
     lock = conda_lock({subdir: packages}, {subdir: wheels.select(target)}, channels, table)
     return dataclasses.replace(lock, report=Report(findings))

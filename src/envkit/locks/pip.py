@@ -27,6 +27,7 @@ from envkit.formats.pylock import new_pylock, recorded_target
 from envkit.formats.spec import Spec
 from envkit.locks import markers
 from envkit.locks.pins import lock_entries
+from envkit.locks.scratch import scratch_environment
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +52,10 @@ def lock_pip(
             raise failure("python-version", target.python, message, "choose another --python")
     Report(spec.indexes.ignored).raise_for_errors()
     logger.info("Resolving for %s", join_words(map(str, targets)))
-    with ProvidedCatalog(spec.indexes, provided, build_python) as catalog:
+    with (
+        ProvidedCatalog(spec.indexes, provided, build_python) as catalog,
+        scratch_environment(spec, build_python, preferred) as catalog.build_environment,
+    ):
         solutions = _by_index(spec, targets, catalog, preferred, allow_split)
         pins = [pin for pin in _merged([solution for solution, _ in solutions]) if pin.name not in provided]
         findings = [*_splits(pins)]

@@ -10,6 +10,7 @@ from typing import Any, cast
 from packaging.utils import canonicalize_name
 
 from envkit._interpreters import find_interpreter, local_target
+from envkit._model.builds import combined
 from envkit._model.conda import find_subdir
 from envkit._model.errors import bad_input
 from envkit._model.files import StrPath
@@ -19,6 +20,8 @@ from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import storable_url
 from envkit._model.urls import Reference, local_path
+from envkit._uv.installer import wheel_name
+from envkit.formats.build_settings import KEYS, recorded_builds, recorded_flags
 from envkit.formats.conda_specs import parse_dependency
 from envkit.formats.lock import Lock
 from envkit.formats.packages import relative_path
@@ -67,7 +70,7 @@ def resolve(
         options = cast(SpecOptions, _recorded_options(previous) | dict(loaded.options))
         allow_split = allow_split or previous.table.get("allow-split", False)
         source = _recorded_source(previous) if loaded.lock else loaded.path if isinstance(spec, Spec) else spec
-        loaded = read_spec(source or (), **options)
+        loaded = _with_earlier_flags(read_spec(source or (), **options), previous)
         # An environment.yml that lists its platforms has the last word on them.
         targets = targets or (() if loaded.platforms else _recorded_targets(previous))
     targets = [targets] if isinstance(targets, Target) else list(dict.fromkeys(targets))
@@ -92,11 +95,31 @@ def lock_spec(
     if spec.is_conda:
         from envkit.locks.conda import lock_conda
 
-        return lock_conda(spec, targets, previous, released)
+        return _with_build_table(lock_conda(spec, targets, previous, released), spec)
     targets, kept = targets or [this_machine(spec)], kept_pins(previous, released)
-    return lock_pip(
+    lock = lock_pip(
         spec, targets, build_python=build_python or builder(targets), preferred=kept, allow_split=allow_split
     )
+    return _with_build_table(lock, spec)
+
+
+def _with_build_table(lock: Lock, spec: Spec) -> Lock:
+    """Indexes matter to a lock only where source code needs build dependencies from them."""
+    entries = lock.pylock.packages
+    has_source = any(package.sdist or not wheel_name(package) for package in entries)
+    table = {key: value for key, value in spec.build_table.items() if has_source or key in {*KEYS, "flags"}}
+    return lock.with_table({**lock.table, "build": table}) if table else lock
+
+
+def _with_earlier_flags(spec: Spec, previous: Lock) -> Spec:
+    """A lock holds what its build flags said, so that locking again needs neither them nor their files."""
+    flags = recorded_flags(previous, spec.options)
+    if not flags:
+        return spec
+    builds = combined([recorded_builds(previous, flags), spec.indexes.builds])
+    table = {**spec.build_table, **{key: previous.table["build"][key] for key in flags}}
+    table["flags"] = sorted({*flags, *spec.build_table.get("flags", ())})
+    return dataclasses.replace(spec, indexes=dataclasses.replace(spec.indexes, builds=builds), build_table=table)
 
 
 def changes(old: Mapping[str, Sequence[str]], new: Mapping[str, Sequence[str]]) -> list[dict[str, str | None]]:

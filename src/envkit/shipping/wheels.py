@@ -60,7 +60,8 @@ def _local(package: Package, path: Path, name: str, sha256: str | None = None) -
 def _built(
     sources: Sequence[Package], wheels: Sequence[Package], target: Target, builder: Builder, scratch: Path
 ) -> list[Package]:
-    if all(builder.settings.builds.recipe(package.name).isolated for package in sources):
+    builds = builder.settings.builds
+    if all(builds.recipe(one.name).isolated and one.name not in builds.isolation_optional for one in sources):
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             built = list(pool.map(lambda package: built_package(package, builder), sources))
     else:

@@ -1,16 +1,81 @@
-"""Learning the metadata of source code: from its `[project]` table where that suffices, or by building it."""
+"""The metadata of source code: from what the user, the project or its packager states, or else by building it."""
 
+import contextlib
+import dataclasses
 import re
+import tarfile
 import zipfile
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
-from envkit._index.metadata import header_block
+from packaging.version import Version
+
+from envkit._index.http import Client
+from envkit._index.metadata import downloaded, header_block
+from envkit._model.builds import BuildSettings
+from envkit._model.errors import error_for
 from envkit._model.files import MEGABYTE, read_text
 from envkit._model.indexes import IndexSettings
+from envkit._model.releases import File
+from envkit._model.report import Report
 from envkit._model.toml import parse_toml
-from envkit._uv.builds.backend import Builder
-from envkit._uv.builds.sources import Source
+from envkit._uv.builds.backend import Builder, MissingModuleError
+from envkit._uv.builds.cache import WheelCache
+from envkit._uv.builds.sources import Download, Source
 from envkit._uv.builds.wheels import build
+
+STATE_IT = "to lock it with no build, state its dependencies under dependency-metadata, in [tool.uv] or uv.toml"
+
+_EGG_INFO = re.compile(r"(?:\./)?[^/]+/(?:[^/]+/)?[^/]+\.egg-info/(PKG-INFO|requires\.txt)")
+
+
+def stated_metadata(builds: BuildSettings, name: str, version: Version | None = None) -> str | None:
+    """What `dependency-metadata` says of a release or, with no `version`, of a package at an address of its own."""
+    entries = [one for one in builds.metadata if one.name == name]
+    exact = (one for one in entries if one.version and version in (None, Version(one.version)))
+    stated = next(exact, None) or next((one for one in entries if version and not one.version), None)
+    if stated is None:
+        return None
+    lines = [f"Name: {name}", f"Version: {version or stated.version}", f"Requires-Python: {stated.requires_python}"]
+    lines += [f"Requires-Dist: {line}" for line in stated.requires]
+    return "\n".join([*lines, *(f"Provides-Extra: {extra}" for extra in stated.extras)])
+
+
+def packagers_metadata(client: Client, sdist: File) -> str | None:
+    """What setuptools noted in a source archive when it was packed. No standard promises that a build says the same."""
+    damaged = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError)
+    with downloaded(client, sdist) as stream, contextlib.suppress(*damaged):
+        notes = dict(_egg_info(stream, zipped=sdist.filename.endswith(".zip")))
+        lines = header_block(notes.get("PKG-INFO", b"")).splitlines()
+        if not any(line.startswith("Requires-Dist:") for line in lines):
+            lines += [f"Requires-Dist: {line}" for line in _egg_requires(notes.get("requires.txt", b""))]
+        return "\n".join(lines) if "PKG-INFO" in notes else None
+    return None
+
+
+def _egg_info(stream: IO[bytes], *, zipped: bool) -> Iterator[tuple[str, bytes]]:
+    if zipped:
+        with zipfile.ZipFile(stream) as archive:
+            for match in filter(None, map(_EGG_INFO.fullmatch, archive.namelist())):
+                yield match[1], archive.open(match[0]).read(MEGABYTE)
+        return
+    with tarfile.open(fileobj=stream) as tar:
+        for member in tar:
+            if (found := _EGG_INFO.fullmatch(member.name)) and (content := tar.extractfile(member)):
+                yield found[1], content.read(MEGABYTE)
+
+
+def _egg_requires(data: bytes) -> Iterator[str]:
+    """The lines of a requires.txt, whose headings read `[extra:marker]`."""
+    extra = marker = ""
+    for line in filter(None, map(str.strip, data.decode(errors="replace").splitlines())):
+        if line.startswith("["):
+            extra, _, marker = line[1:-1].partition(":")
+        else:
+            line += f" ; {marker}" if marker else ""
+            yield _for_extra(line, extra) if extra else line
 
 
 def declared_metadata(folder: Path) -> str | None:
@@ -36,10 +101,25 @@ def _for_extra(line: str, extra: str) -> str:
 
 
 def built_metadata(
-    url: str, subject: str, python: Path, settings: IndexSettings, *, editable: bool = False, name: str = ""
-) -> tuple[str, str | None]:
-    """Build the source at `url`, and return its metadata and, for a repository, its commit."""
-    built = build(Source.at(url, subject, name, editable=editable), Builder(python, settings), metadata_only=True)
+    source: Source, python: Path, settings: IndexSettings, environment: Callable[[], Path] | None = None
+) -> tuple[str | None, str | None]:
+    """Build `source`, and return its metadata and, for a repository, its commit.
+
+    A package that is built against its environment is asked in the one that `environment` gives; with none, its
+    metadata stays unknown. One whose metadata the user states is not built at all.
+    """
+    if stated := stated_metadata(settings.builds, source.name):
+        with WheelCache().scratch() as scratch:
+            return stated, source.vcs and Download(source, settings, scratch, lambda: None).commit
+    if not settings.builds.recipe(source.name).isolated:
+        if environment is None:
+            return None, None
+        python = environment()
+    try:
+        built = build(source, Builder(python, settings), metadata_only=True)
+    except MissingModuleError as error:
+        findings = (dataclasses.replace(one, fixes=(*one.fixes, STATE_IT)) for one in error.report.findings)
+        raise error_for(Report(findings)) from None
     if built.path.suffix != ".whl":
         return header_block(built.path.read_bytes()), built.commit
     with zipfile.ZipFile(built.path) as wheel:

@@ -1,5 +1,6 @@
 """The one call that builds source code, for its metadata, for an install and for a bundle alike."""
 
+import dataclasses
 import logging
 import os
 from pathlib import Path
@@ -40,7 +41,8 @@ class _Job:
         self._source, self._builder, self._cache, self._scratch = source, builder, cache, scratch
         self._python, self._recipe = Python(builder.python), builder.settings.builds.recipe(source.name)
         self._metadata_only = metadata_only and not self._recipe.isolated
-        cutoff = builder.settings.minimum_age or builder.settings.exclude_newer
+        self._indexes = builder.settings.for_builds or builder.settings
+        cutoff = self._indexes.minimum_age or self._indexes.exclude_newer
         self._shape = (self._python.identity, self._recipe, build_variables(), str(cutoff))
 
     def of_download(self) -> Built:
@@ -82,5 +84,6 @@ class _Job:
         doing = "Reading the metadata of" if self._metadata_only else "Building"
         logger.info("%s %s", doing, redact(self._source.subject))
         (scratch := self._scratch / str(attempt)).mkdir()
-        backend = Backend(self._source, folder, self._recipe, self._builder, self._python, scratch)
+        builder = dataclasses.replace(self._builder, settings=self._indexes)
+        backend = Backend(self._source, folder, self._recipe, builder, self._python, scratch)
         return (self._metadata_only and backend.metadata()) or backend.wheel(), backend.against()
