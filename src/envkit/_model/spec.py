@@ -1,20 +1,14 @@
-"""What a user asked for, whatever file it was written in."""
+"""One requirement, and where it was written."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envkit._model.indexes import IndexSettings
 from envkit._model.target import Target
 from envkit._model.text import redact
-
-if TYPE_CHECKING:
-    from packaging.pylock import Pylock
 
 
 class Line(NamedTuple):
@@ -84,29 +78,3 @@ class Requirement:
             return self.marker is None or self.marker.evaluate({**target.marker_environment(), "extra": extra})
         except (UndefinedComparison, UndefinedEnvironmentName):
             return False  # as uv has it; in a user's own file, such a marker is refused when it is read
-
-
-@dataclass(frozen=True)
-class Spec:
-    """Requirements to resolve, or a lock (`pylock`) to install as it is.
-
-    `path` is the file read, if there was one; relative paths in `pylock` start at its folder. `python` is a version
-    that the file itself asks for. `files` are the spec and its includes, `site_files` the pip configuration and
-    constraint files looked for (present or not), and `variables` the environment variables that shaped the result,
-    with secrets taken out: together they tell when the spec must be read again. `site_constraints` are those that
-    pip's settings impose, as opposed to the spec's own.
-    """
-
-    requirements: tuple[Requirement, ...] = ()
-    constraints: tuple[Requirement, ...] = ()
-    site_constraints: tuple[Requirement, ...] = ()
-    indexes: IndexSettings = field(default_factory=IndexSettings)
-    python: str | None = None
-    requires_python: SpecifierSet | None = None
-    pylock: "Pylock | None" = None
-    extras: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
-    path: Path | None = None
-    files: tuple[Path, ...] = ()
-    site_files: tuple[Path, ...] = ()
-    variables: Mapping[str, str | None] = field(default_factory=dict)

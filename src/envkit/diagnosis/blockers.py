@@ -14,9 +14,9 @@ from envkit._model.spec import Requirement
 from envkit._model.urls import Reference, local_path
 from envkit._solver import Pin, Solution, Unsolvable, solve
 from envkit.compatibility.mismatch import Mismatch, why_unfit
-from envkit.diagnosis.inquiry import Inquiry
-from envkit.diagnosis.name_tables import BUILD_FOLDER
-from envkit.diagnosis.offers import allowed, installable, nearest_miss
+from envkit.diagnosis.missing import BUILD_FOLDER
+from envkit.diagnosis.problem import Problem
+from envkit.diagnosis.releases import allowed, installable, nearest_miss
 
 Kind = Literal["no-project", "no-version", "no-path", "clash", "unfit", "unsolved"]
 
@@ -32,20 +32,27 @@ class Blocker(NamedTuple):
     account: str = ""
 
 
-def find_blockers(inquiry: Inquiry) -> list[Blocker]:
-    """Return the blockers, and leave in `inquiry` what resolves without them."""
-    blockers = [*_unusable_files(inquiry), *_unusable_lines(inquiry)]
-    _note(inquiry, blockers)
+def find_blockers(problem: Problem) -> list[Blocker]:
+    """Return all that stops the requirements from resolving, and leave in `problem` what resolves without it.
+
+    Each project that the solver trips over is left out, and the rest solved again. Once that succeeds, those that
+    were only in the way of a release that need not be chosen are put back.
+
+    Raises:
+        EnvkitError: An index did not answer, or a package could not be read.
+    """
+    blockers = [*_unusable_files(problem), *_unusable_lines(problem)]
+    _note(problem, blockers)
     suspects: dict[str, Blocker] = {}
     cleared: set[str] = set()
     met: dict[str, list[Requirement]] = {}
     while True:
-        ignored = {*inquiry.blocked, *suspects}
-        outcome = solve(inquiry.spec, [inquiry.target], inquiry.catalog, lenient=True, ignore=ignored)
+        ignored = {*problem.blocked, *suspects}
+        outcome = solve(problem.spec, [problem.target], problem.catalog, lenient=True, ignore=ignored)
         if isinstance(outcome, Solution):
-            inquiry.solution = outcome
+            problem.solution = outcome
             innocent = next(
-                (name for name in _parents_first(suspects, met) if _is_avoidable(name, ignored, inquiry)), None
+                (name for name in _parents_first(suspects, met) if _is_avoidable(name, ignored, problem)), None
             )
             if innocent is None:
                 break
@@ -53,19 +60,19 @@ def find_blockers(inquiry: Inquiry) -> list[Blocker]:
             del suspects[innocent]
             continue
         met = {**outcome.requirements, **met}
-        inquiry.prereleases = {**outcome.prereleases, **inquiry.prereleases}
+        problem.prereleases = {**outcome.prereleases, **problem.prereleases}
         new = {
-            suspect.name: suspect for suspect in _suspects(outcome, inquiry) if suspect.name not in ignored | cleared
+            suspect.name: suspect for suspect in _suspects(outcome, problem) if suspect.name not in ignored | cleared
         }
         if not new:
-            lines = [requirement for requirement in inquiry.wanted if requirement.name in outcome.involved]
+            lines = [requirement for requirement in problem.wanted if requirement.name in outcome.involved]
             unsolved = Blocker("unsolved", "", lines, account=outcome.explanation)
-            return _note(inquiry, [*blockers, *suspects.values(), *([] if suspects else [unsolved])])
+            return _note(problem, [*blockers, *suspects.values(), *([] if suspects else [unsolved])])
         suspects |= new
     # What the solver met may come from releases that it gave up; what the chosen ones require is the better witness.
-    confirmed = [found for name in suspects for found in _judge(name, _limits(name, inquiry), inquiry)]
-    unfit = [_unfit_pin(pin, inquiry) for pin in outcome.pins.values() if _is_first_unfit(pin, outcome)]
-    return _note(inquiry, [*blockers, *(confirmed or suspects.values()), *unfit])
+    confirmed = [found for name in suspects for found in _judge(name, _limits(name, problem), problem)]
+    unfit = [_unfit_pin(pin, problem) for pin in outcome.pins.values() if _is_first_unfit(pin, outcome)]
+    return _note(problem, [*blockers, *(confirmed or suspects.values()), *unfit])
 
 
 def _parents_first(names: Collection[str], met: Mapping[str, Sequence[Requirement]]) -> list[str]:
@@ -80,53 +87,53 @@ def _parents_first(names: Collection[str], met: Mapping[str, Sequence[Requiremen
     return sorted(names, key=ancestors)
 
 
-def _is_avoidable(name: str, ignored: Collection[str], inquiry: Inquiry) -> bool:
+def _is_avoidable(name: str, ignored: Collection[str], problem: Problem) -> bool:
     """Whether other releases of what requires a project would leave a version of it, so that it is no blocker."""
-    links = [link for need in _limits(name, inquiry) for link in inquiry.chain(need)[:-1]]
+    links = [link for need in _limits(name, problem) for link in problem.chain(need)[:-1]]
     if links and all(link.pinned_version for link in links):
         return False  # there are no other releases to take
     others = {*ignored} - {name}
-    outcome = solve(inquiry.spec, [inquiry.target], inquiry.catalog, lenient=True, ignore=others, childless=[name])
+    outcome = solve(problem.spec, [problem.target], problem.catalog, lenient=True, ignore=others, childless=[name])
     return isinstance(outcome, Solution) and not (name in outcome.pins and outcome.pins[name].kind == "unfit")
 
 
-def _note(inquiry: Inquiry, blockers: list[Blocker]) -> list[Blocker]:
-    inquiry.blocked = {b.name: b.mismatch.code if b.mismatch else b.kind for b in blockers if b.name}
-    pulled_in = (b for b in blockers if b.name and all(line.name != b.name for line in inquiry.spec.requirements))
-    inquiry.roots = {blocker.name: inquiry.chain(blocker.requirements[0])[0].name for blocker in pulled_in}
+def _note(problem: Problem, blockers: list[Blocker]) -> list[Blocker]:
+    problem.blocked = {b.name: b.mismatch.code if b.mismatch else b.kind for b in blockers if b.name}
+    pulled_in = (b for b in blockers if b.name and all(line.name != b.name for line in problem.spec.requirements))
+    problem.roots = {blocker.name: problem.chain(blocker.requirements[0])[0].name for blocker in pulled_in}
     return blockers
 
 
-def _unusable_files(inquiry: Inquiry) -> Iterator[Blocker]:
+def _unusable_files(problem: Problem) -> Iterator[Blocker]:
     """Paths that are not there, and wheels that do not fit by their name."""
-    for requirement in (requirement for requirement in inquiry.wanted if requirement.url):
+    for requirement in (requirement for requirement in problem.wanted if requirement.url):
         url = Reference.parse(requirement.url or "").url
         file, path = named_file(url), local_path(url)
         missing = path is not None and not path.exists()
         frozen = missing and requirement.name and BUILD_FOLDER.search(url)
-        mismatch = why_unfit([file], inquiry.target) if file.tags and not frozen else None
+        mismatch = why_unfit([file], problem.target) if file.tags and not frozen else None
         if not (missing or mismatch):
             continue
         name = requirement.name or canonicalize_name(file.filename.partition("-")[0]) or "unnamed"
         named = dataclasses.replace(requirement, name=name)
-        lines = tuple(named if line is requirement else line for line in inquiry.spec.requirements)
-        inquiry.spec = dataclasses.replace(inquiry.spec, requirements=lines)
+        lines = tuple(named if line is requirement else line for line in problem.spec.requirements)
+        problem.spec = dataclasses.replace(problem.spec, requirements=lines)
         yield Blocker("unfit" if mismatch else "no-path", name, [requirement], None, mismatch)
 
 
-def _unusable_lines(inquiry: Inquiry) -> Iterator[Blocker]:
+def _unusable_lines(problem: Problem) -> Iterator[Blocker]:
     """What the listings alone show to be wrong with the user's own lines."""
     lines = defaultdict(list)
-    for requirement in inquiry.wanted:
+    for requirement in problem.wanted:
         lines[requirement.name].append(requirement)
-    limits = {name: [*written, *inquiry.constraints(name)] for name, written in lines.items()}
+    limits = {name: [*written, *problem.constraints(name)] for name, written in lines.items()}
     indexed = [name for name in limits if not any(limit.url for limit in limits[name])]
-    inquiry.catalog.prefetch(indexed)
+    problem.catalog.prefetch(indexed)
     for name in indexed:
-        yield from _judge(name, limits[name], inquiry)
+        yield from _judge(name, limits[name], problem)
 
 
-def _judge(name: str, limits: Sequence[Requirement], inquiry: Inquiry) -> list[Blocker]:
+def _judge(name: str, limits: Sequence[Requirement], problem: Problem) -> list[Blocker]:
     """Why no release can meet all of `limits`; nothing if one can."""
     if not limits:
         return []
@@ -134,14 +141,14 @@ def _judge(name: str, limits: Sequence[Requirement], inquiry: Inquiry) -> list[B
         return [Blocker("clash", name, [limit for limit in limits if limit.url])]
     if any(limit.url for limit in limits):
         return []
-    releases, settings = inquiry.catalog.releases(name), inquiry.catalog.settings
+    releases, settings = problem.catalog.releases(name), problem.catalog.settings
     if not releases:
         return [Blocker("no-project", name, limits[:1])]
     candidates = allowed(releases, limits)
-    if any(installable(release, inquiry.target, settings) for release in candidates):
+    if any(installable(release, problem.target, settings) for release in candidates):
         return []
     if candidates:
-        release, mismatch = nearest_miss(candidates, inquiry.target, settings) or (candidates[0], None)
+        release, mismatch = nearest_miss(candidates, problem.target, settings) or (candidates[0], None)
         return [Blocker("unfit", name, limits, release, mismatch)]
     if unmet := [limit for limit in limits if not allowed(releases, [limit])]:
         return [Blocker("no-version", name, [limit]) for limit in unmet]
@@ -149,20 +156,20 @@ def _judge(name: str, limits: Sequence[Requirement], inquiry: Inquiry) -> list[B
     return [Blocker("clash", name, pair)]
 
 
-def _suspects(outcome: Unsolvable, inquiry: Inquiry) -> Iterator[Blocker]:
+def _suspects(outcome: Unsolvable, problem: Problem) -> Iterator[Blocker]:
     """Projects in the solver's account that the newest release of each requirer leaves no version of."""
     for name in sorted(outcome.involved & outcome.requirements.keys()):
         by_requirer: dict[object, Requirement] = {}
         for requirement in outcome.requirements[name]:
             by_requirer.setdefault(requirement.parent.name if requirement.parent else requirement, requirement)
-        yield from _judge(name, list(by_requirer.values()), inquiry)[:1]
+        yield from _judge(name, list(by_requirer.values()), problem)[:1]
 
 
-def _limits(name: str, inquiry: Inquiry) -> list[Requirement]:
+def _limits(name: str, problem: Problem) -> list[Requirement]:
     """What the user, and the packages chosen, require of a project that was left out."""
-    required = [requirement for requirement in inquiry.wanted if requirement.name == name]
-    required += [need for pin in inquiry.solution.pins.values() for need in inquiry.needs(pin) if need.name == name]
-    return [*required, *inquiry.constraints(name)] if required else []
+    required = [requirement for requirement in problem.wanted if requirement.name == name]
+    required += [need for pin in problem.solution.pins.values() for need in problem.needs(pin) if need.name == name]
+    return [*required, *problem.constraints(name)] if required else []
 
 
 def _is_first_unfit(pin: Pin, solution: Solution) -> bool:
@@ -171,13 +178,13 @@ def _is_first_unfit(pin: Pin, solution: Solution) -> bool:
     return above is not None and all(solution.pins[link.name].kind != "unfit" for link in above)
 
 
-def _unfit_pin(pin: Pin, inquiry: Inquiry) -> Blocker:
-    limits = [*pin.required_by, *inquiry.constraints(pin.name)]
+def _unfit_pin(pin: Pin, problem: Problem) -> Blocker:
+    limits = [*pin.required_by, *problem.constraints(pin.name)]
     if pin.release is None:
         file = (pin.direct and pin.direct.file) or named_file(pin.name)
         declared = file._replace(requires_python=pin.metadata.requires_python if pin.metadata else None)
-        return Blocker("unfit", pin.name, limits, None, why_unfit([declared], inquiry.target))
-    miss = nearest_miss([pin.release], inquiry.target, inquiry.catalog.settings)
+        return Blocker("unfit", pin.name, limits, None, why_unfit([declared], problem.target))
+    miss = nearest_miss([pin.release], problem.target, problem.catalog.settings)
     return next(
-        iter(_judge(pin.name, limits, inquiry)), Blocker("unfit", pin.name, limits, pin.release, miss and miss[1])
+        iter(_judge(pin.name, limits, problem)), Blocker("unfit", pin.name, limits, pin.release, miss and miss[1])
     )

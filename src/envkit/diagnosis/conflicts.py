@@ -11,80 +11,81 @@ from envkit._solver import Solution
 from envkit._solver.catalog import Catalog
 from envkit.compatibility.mismatch import why_unfit
 from envkit.diagnosis.edits import Change, with_versions
-from envkit.diagnosis.inquiry import Inquiry
+from envkit.diagnosis.fixes import PinFix, nearest_releases, root_fixes, smallest_first
 from envkit.diagnosis.missing import as_version
-from envkit.diagnosis.offers import allowed, has_wheel
-from envkit.diagnosis.repins import PinFix, nearest_releases, root_fixes, smallest_first
+from envkit.diagnosis.problem import Problem
+from envkit.diagnosis.releases import allowed, has_wheel
 
 
-def clash(inquiry: Inquiry, name: str, sides: Sequence[Requirement]) -> Finding:
-    constraints = inquiry.constraints(name)
-    words = [f"{'the constraint ' if side in constraints else ''}{inquiry.describe(side)}" for side in sides]
+def direct_conflict(problem: Problem, name: str, sides: Sequence[Requirement]) -> Finding:
+    """Requirements on one project that no release of it meets together."""
+    constraints = problem.constraints(name)
+    words = [f"{'the constraint ' if side in constraints else ''}{problem.describe(side)}" for side in sides]
     message = f"{words[0]} conflicts with {join_words(words[1:])}\nNo release of {name} meets them together."
-    written = [side for side in sides if side in inquiry.spec.requirements]
+    written = [side for side in sides if side in problem.spec.requirements]
     fixes: list[str] = []
     moves: list[PinFix] = []
     for side in sides:
         if side in constraints:
             fixes.append(f"change the constraint at {side.origin} (not tried)")
         elif len(written) > 1 and side in written:
-            fixes.append(_keep_only(inquiry, side))
+            fixes.append(_keep_only(problem, side))
         elif side in written:
-            moves += _loosened(inquiry, side)
+            moves += _loosened(problem, side)
         else:
-            moves += root_fixes(inquiry, side)
-    remark, by_prerelease = _by_prerelease(inquiry)
+            moves += root_fixes(problem, side)
+    remark, by_prerelease = _by_prerelease(problem)
     fixes = [*by_prerelease, *smallest_first(moves), *fixes]
     fallback = "put the two in separate environments (tried: no nearby release of either resolves)"
     return Finding("conflict", "error", name, message + remark, dict.fromkeys(fixes or [fallback]))
 
 
-def _keep_only(inquiry: Inquiry, kept: Requirement) -> str:
+def _keep_only(problem: Problem, kept: Requirement) -> str:
     """Drop the user's other lines for a project, but not the extras that they ask for."""
-    others = [line for line in inquiry.wanted if line.name == kept.name and line != kept]
+    others = [line for line in problem.wanted if line.name == kept.name and line != kept]
     whole = dataclasses.replace(kept, extras=kept.extras.union(*(line.extras for line in others)))
     widened = ((kept, whole),) if whole != kept and not kept.url else ()
-    trial = inquiry.attempt(Change((*widened, *((line, None) for line in others))))
-    return inquiry.fix(f"keep only {kept.located}{f', as {whole}' if widened else ''}", trial)
+    trial = problem.attempt(Change((*widened, *((line, None) for line in others))))
+    return problem.fix(f"keep only {kept.located}{f', as {whole}' if widened else ''}", trial)
 
 
-def _loosened(inquiry: Inquiry, line: Requirement) -> list[PinFix]:
+def _loosened(problem: Problem, line: Requirement) -> list[PinFix]:
     """The pin nearest to the user's own that the other side accepts."""
-    trial = inquiry.attempt(inquiry.replacing(line, with_versions(line, "")))
+    trial = problem.attempt(problem.replacing(line, with_versions(line, "")))
     if trial.solution is None or line.url:
         return []
     pin = trial.solution.pins[line.name]
-    limits = [*pin.required_by, *inquiry.constraints(line.name)]
+    limits = [*pin.required_by, *problem.constraints(line.name)]
     bounds = (as_version(specifier.version.removesuffix(".*")) for specifier in line.specifier)
     anchor = min(filter(None, bounds), default=pin.version)
-    nearest = nearest_releases(inquiry, line, anchor, clearing=line.name, suits=lambda r: bool(allowed([r], limits)))
-    if nearest or line.name in inquiry.directions:
+    nearest = nearest_releases(problem, line, anchor, clearing=line.name, suits=lambda r: bool(allowed([r], limits)))
+    if nearest or line.name in problem.directions:
         return nearest
     exact = with_versions(line, f"=={pin.version}")
-    return [PinFix((True,), inquiry.fix(f"use {exact}", inquiry.attempt(inquiry.replacing(line, exact))))]
+    return [PinFix((True,), problem.fix(f"use {exact}", problem.attempt(problem.replacing(line, exact))))]
 
 
-def _by_prerelease(inquiry: Inquiry) -> tuple[str, list[str]]:
+def _by_prerelease(problem: Problem) -> tuple[str, list[str]]:
     """A sentence and a fix, where the set resolves as written once the pre-releases passed over are asked for."""
-    if not inquiry.prereleases:
+    if not problem.prereleases:
         return "", []
     change = Change()
-    for name, version in inquiry.prereleases.items():
-        change = change.adding(inquiry.limiting(name, f"=={version}"))
-    trial = inquiry.attempt(change, clearing=inquiry.blocked)
+    for name, version in problem.prereleases.items():
+        change = change.adding(problem.limiting(name, f"=={version}"))
+    trial = problem.attempt(change, clearing=problem.blocked)
     if trial.solution is None:
         return "", []
     pins = join_words(map(str, [*(new for _, new in change.replaced), *change.added]))
     remark = f"\nOnly a pre-release fits, and none is taken unasked while releases exist: {pins}."
-    return remark, [inquiry.fix(f"use {pins}, as only a pre-release fits", trial)]
+    return remark, [problem.fix(f"use {pins}, as only a pre-release fits", trial)]
 
 
-def tangle(inquiry: Inquiry, lines: Sequence[Requirement], account: str) -> Finding:
+def indirect_conflict(problem: Problem, lines: Sequence[Requirement], account: str) -> Finding:
     """A conflict that runs through several packages, so that no one project shows it."""
     named = join_words(line.located for line in lines) or "the requirements"
     message = f"{named} cannot be installed{' together' if len(lines) != 1 else ''}\nThe solver's account: {account}"
-    remark, fixes = _by_prerelease(inquiry)
-    fixes += smallest_first(fix for line in lines if line.specifier for fix in _loosened(inquiry, line))
+    remark, fixes = _by_prerelease(problem)
+    fixes += smallest_first(fix for line in lines if line.specifier for fix in _loosened(problem, line))
     return Finding("conflict", "error", lines[0].name if lines else "requirements", message + remark, fixes)
 
 

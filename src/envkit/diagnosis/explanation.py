@@ -25,12 +25,12 @@ from envkit._solver.catalog import Catalog, ProvidedCatalog
 from envkit.compatibility.mismatch import Mismatch, wheel_file, why_unfit
 from envkit.compatibility.packages import locked_packages
 from envkit.diagnosis.blockers import find_blockers
-from envkit.diagnosis.cautions import locked_warnings, refused_by_pip
 from envkit.diagnosis.gpu import judge_gpu
 from envkit.diagnosis.held_back import held_back
-from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.outcome import LISTING_SECONDS, findings_for, merged
+from envkit.diagnosis.problem import Problem
 from envkit.diagnosis.unfit import change_words, wheel_fixes
+from envkit.diagnosis.warnings import locked_warnings, refused_by_pip
 from envkit.formats.lock import Lock, fix_for
 from envkit.formats.reading import SpecLike, read_spec
 from envkit.formats.spec import Spec
@@ -190,16 +190,16 @@ def _diagnose_pip(spec: Spec, target: Target, provided: Mapping[str, Version]) -
     logger.info("Resolving for %s", target)
     for max_age in (LISTING_SECONDS, 0):
         with ProvidedCatalog(spec.indexes.for_target(target), provided, None, max_age=max_age) as catalog:
-            inquiry = Inquiry(spec, target, catalog)
-            blockers = find_blockers(inquiry)
+            problem = Problem(spec, target, catalog)
+            blockers = find_blockers(problem)
             # What is missing from a cached listing may have been published a minute ago.
             if max_age and not spec.indexes.offline and any(b.kind in ("no-project", "no-version") for b in blockers):
                 continue
             if blockers:
                 logger.info("Trying fixes")
-            findings = [*_project_python(spec, target), *findings_for(inquiry, blockers), *refused_by_pip(inquiry)]
-            findings += held_back(inquiry.solution, spec, catalog, asked_about=[line.name for line in inquiry.wanted])
-            unread = [pin for pin in inquiry.solution.pins.values() if pin.metadata is None]
+            findings = [*_project_python(spec, target), *findings_for(problem, blockers), *refused_by_pip(problem)]
+            findings += held_back(problem.solution, spec, catalog, asked_about=[line.name for line in problem.wanted])
+            unread = [pin for pin in problem.solution.pins.values() if pin.metadata is None]
             names = [str(pin.direct.requirement if pin.direct else pin) for pin in unread]
             return Diagnosis([*findings, *catalog.ignored_settings], names)
     raise AssertionError("the second pass always returns")

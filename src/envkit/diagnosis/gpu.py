@@ -20,9 +20,9 @@ from envkit.compatibility.names import OS_NAMES, dotted
 from envkit.compatibility.packages import Incompatibility
 from envkit.compatibility.tags import best_wheel
 from envkit.diagnosis.edits import Change, edits_for, with_versions
-from envkit.diagnosis.inquiry import Inquiry
-from envkit.diagnosis.offers import finals, has_wheel
-from envkit.diagnosis.repins import nearest_releases, smallest_first
+from envkit.diagnosis.fixes import nearest_releases, smallest_first
+from envkit.diagnosis.problem import Problem
+from envkit.diagnosis.releases import finals, has_wheel
 
 NOT_CONFIGURED = "not tried: envkit asks only the indexes that you configure"
 _SERIES_READ = 8
@@ -32,7 +32,7 @@ def index_line(label: str) -> str:
     return f"--extra-index-url {TORCH_INDEX}{label}"
 
 
-def build_advice(version: Version, target: Target, inquiry: Inquiry | None = None) -> list[str]:
+def build_advice(version: Version, target: Target, problem: Problem | None = None) -> list[str]:
     """The build of torch that suits the target, from the tables alone."""
     suitable = cuda.suitable_torch(version, target)
     if suitable is None:
@@ -40,16 +40,16 @@ def build_advice(version: Version, target: Target, inquiry: Inquiry | None = Non
     release, label = suitable
     pin = release if release.endswith("*") else f"{release}+{label}"
     action = f"use torch=={pin}, as {label} suits the target, and add the line `{index_line(label)}`"
-    return [Fix(action, NOT_CONFIGURED, edits=_index_edits(inquiry, {"torch": pin}, label))]
+    return [Fix(action, NOT_CONFIGURED, edits=_index_edits(problem, {"torch": pin}, label))]
 
 
-def _index_edits(inquiry: Inquiry | None, pins: Mapping[str, str], label: str) -> list[Edit]:
-    if inquiry is None:
+def _index_edits(problem: Problem | None, pins: Mapping[str, str], label: str) -> list[Edit]:
+    if problem is None:
         return []
     change = Change()
     for name, version in pins.items():
-        change = change.adding(inquiry.limiting(name, f"=={version}"))
-    return edits_for(change, inquiry.spec, option=index_line(label))
+        change = change.adding(problem.limiting(name, f"=={version}"))
+    return edits_for(change, problem.spec, option=index_line(label))
 
 
 def judge_gpu(
@@ -57,7 +57,7 @@ def judge_gpu(
     target: Target,
     *,
     describe: Callable[[str], str] | None = None,
-    inquiry: Inquiry | None = None,
+    problem: Problem | None = None,
 ) -> list[Finding]:
     """Hold the CUDA builds among some packages against the target's driver and GPU, and against each other.
 
@@ -65,15 +65,15 @@ def judge_gpu(
         versions: The packages, by normalised name.
         target: The machine. With no driver or GPU in it, only mixed builds of torch are found.
         describe: Says where a name came from.
-        inquiry: What was solved, for the packages' requirements and for fixes that are tried. Without it no index is
+        problem: What was solved, for the packages' requirements and for fixes that are tried. Without it no index is
             asked.
     """
     describe = describe or (lambda name: f"{name}=={versions[name]}")
-    pins = inquiry.solution.pins.values() if inquiry else ()
-    requires = {pin.name: [need.name for need in inquiry.needs(pin)] for pin in pins if inquiry}
+    pins = problem.solution.pins.values() if problem else ()
+    requires = {pin.name: [need.name for need in problem.needs(pin)] for pin in pins if problem}
     uses = cuda.cuda_uses(versions, target, requires)
     torch = next((use for use in uses if use.name == "torch"), None)
-    findings = list(_mixed_builds(versions, torch, target, describe, inquiry))
+    findings = list(_mixed_builds(versions, torch, target, describe, problem))
     if uses and target.gpu_unknown and not target.cuda_driver:
         message = f"could not find out whether the driver runs {describe(uses[0].name)}: {target.gpu_unknown}"
         fixes = ["try again once nvidia-smi answers", "or name the machine with --cuda-driver and --gpu"]
@@ -84,12 +84,12 @@ def judge_gpu(
         faults = list(_faults(use, target, describe(use.name)))
         fixes = []
         if any(severity == "error" for _, severity, _, _ in faults):
-            fixes += build_advice(use.version, target, inquiry) if use is torch else []
-            fixes += _runnable_builds(inquiry, use) if inquiry else []
+            fixes += build_advice(use.version, target, problem) if use is torch else []
+            fixes += _runnable_builds(problem, use) if problem else []
         for code, severity, message, own in faults:
             findings.append(Finding(code, severity, use.name, message, (*fixes, *own) if severity == "error" else ()))
     if "torch" in versions and torch is None and not versions["torch"].local:
-        findings.append(_without_cuda(versions["torch"], target, describe("torch"), inquiry))
+        findings.append(_without_cuda(versions["torch"], target, describe("torch"), problem))
     return findings
 
 
@@ -115,22 +115,22 @@ def _faults(use: CudaUse, target: Target, who: str) -> Iterator[tuple[str, Sever
         yield "gpu-unsupported", "error", message, [] if build_advice(use.version, target) else [unhelped]
 
 
-def _without_cuda(version: Version, target: Target, who: str, inquiry: Inquiry | None) -> Finding:
+def _without_cuda(version: Version, target: Target, who: str, problem: Problem | None) -> Finding:
     if cuda.plain_torch_build(version, target) != "cpu":
         return Finding("gpu-unknown", "info", "torch", f"{who}: which CUDA it is built for, if any, is unknown")
     system = OS_NAMES[target.system.os]
-    fixes = build_advice(version, target, inquiry)
+    fixes = build_advice(version, target, problem)
     if target.system.os == "linux":
         system += f" on {target.system.arch}"
-        fixes += _suitable_releases(inquiry, version) if inquiry else []
+        fixes += _suitable_releases(problem, version) if problem else []
         fixes.append("take a CUDA build for aarch64 from PyTorch's index, or NVIDIA's for a Jetson (not tried)")
     message = f"{who} will not use the target's GPU: PyPI's torch for {system} has no CUDA"
     return Finding("cpu-only-build", "warning", "torch", message, tuple(fixes))
 
 
-def _suitable_releases(inquiry: Inquiry, version: Version) -> list[str]:
-    line = next((line for line in inquiry.wanted if line.name == "torch" and not line.url), Requirement("torch"))
-    return smallest_first(nearest_releases(inquiry, line, version, suits=lambda r: _suits(r, inquiry.target)))
+def _suitable_releases(problem: Problem, version: Version) -> list[str]:
+    line = next((line for line in problem.wanted if line.name == "torch" and not line.url), Requirement("torch"))
+    return smallest_first(nearest_releases(problem, line, version, suits=lambda r: _suits(r, problem.target)))
 
 
 def _mixed_builds(
@@ -138,7 +138,7 @@ def _mixed_builds(
     use: CudaUse | None,
     target: Target,
     describe: Callable[[str], str],
-    inquiry: Inquiry | None,
+    problem: Problem | None,
 ) -> Iterator[Finding]:
     torch = versions.get("torch")
     if torch is None or target.system.os == "macos":
@@ -165,7 +165,7 @@ def _mixed_builds(
             name,
             f"{describe(name)} is a {other} build, but {describe('torch')} is a {own} build\n"
             f"They install together, but {name}'s compiled code is made for the torch of its own build.",
-            (Fix(action, "not tried", edits=_index_edits(inquiry, pins, label)),),
+            (Fix(action, "not tried", edits=_index_edits(problem, pins, label)),),
         )
 
 
@@ -178,29 +178,29 @@ def _build_label(version: Version) -> str | None:
     return first if first in ("cpu", "xpu") or cuda.named_cuda(first) else None
 
 
-def _runnable_builds(inquiry: Inquiry, use: CudaUse) -> list[str]:
+def _runnable_builds(problem: Problem, use: CudaUse) -> list[str]:
     """The fixes that the configured indexes can supply, each one tried."""
-    line = next((line for line in inquiry.wanted if line.name == use.name and not line.url), None)
+    line = next((line for line in problem.wanted if line.name == use.name and not line.url), None)
     if use.name == "torch":
-        return _suitable_releases(inquiry, use.version)
+        return _suitable_releases(problem, use.version)
     if line is None:
         return []
     if cuda.named_cuda(line.name):
-        return _sibling_project(inquiry, line, use.cuda[0], use.cuda[0] - 1)
-    return _older_release(inquiry, line, use)
+        return _sibling_project(problem, line, use.cuda[0], use.cuda[0] - 1)
+    return _older_release(problem, line, use)
 
 
-def one_cuda_fixes(inquiry: Inquiry, fault: Incompatibility) -> list[str]:
+def one_cuda_fixes(problem: Problem, fault: Incompatibility) -> list[str]:
     """Bring either side to the other's major version of CUDA, where a name or a table says how."""
     fixes = []
     for name, major, wanted in zip((fault.name, fault.other), fault.majors, fault.majors[::-1], strict=True):
-        line = next((line for line in inquiry.wanted if line.name == name and not line.url), None)
+        line = next((line for line in problem.wanted if line.name == name and not line.url), None)
         if line and cuda.named_cuda(name):
-            fixes += _sibling_project(inquiry, line, major, wanted)
+            fixes += _sibling_project(problem, line, major, wanted)
         elif line and name == "torch":
-            suits = partial(_is_built_for, wanted, inquiry.target)
-            anchor = inquiry.solution.pins[name].version
-            fixes += smallest_first(nearest_releases(inquiry, line, anchor, clearing=name, suits=suits))
+            suits = partial(_is_built_for, wanted, problem.target)
+            anchor = problem.solution.pins[name].version
+            fixes += smallest_first(nearest_releases(problem, line, anchor, clearing=name, suits=suits))
     return fixes
 
 
@@ -213,20 +213,20 @@ def _suits(torch: Release, target: Target) -> bool:
     return cuda.torch_suits(torch.version, torch.version.local or cuda.plain_torch_build(torch.version, target), target)
 
 
-def _sibling_project(inquiry: Inquiry, line: Requirement, own: int, major: int) -> list[str]:
+def _sibling_project(problem: Problem, line: Requirement, own: int, major: int) -> list[str]:
     """`cupy-cuda11x` for `cupy-cuda12x`."""
-    if not cuda.driver_runs((major,), inquiry.target):
+    if not cuda.driver_runs((major,), problem.target):
         return []
     name = re.sub(rf"(?<=cu){own}|(?<=cuda){own}", str(major), line.name)
     for sibling in (dataclasses.replace(each, name=name) for each in (line, with_versions(line, ""))):
-        if (trial := inquiry.attempt(inquiry.replacing(line, sibling))).solution:
-            return [inquiry.fix(f"use {sibling}, the build for CUDA {major}", trial)]
+        if (trial := problem.attempt(problem.replacing(line, sibling))).solution:
+            return [problem.fix(f"use {sibling}, the build for CUDA {major}", trial)]
     return []
 
 
-def _older_release(inquiry: Inquiry, line: Requirement, use: CudaUse) -> list[str]:
+def _older_release(problem: Problem, line: Requirement, use: CudaUse) -> list[str]:
     """The last release of an earlier series whose NVIDIA libraries run on the driver."""
-    target, catalog = inquiry.target, inquiry.catalog
+    target, catalog = problem.target, problem.catalog
     older = [r for r in finals(catalog.releases(line.name)) if r.version < use.version and has_wheel(r, target)]
     for _, series in islice(groupby(older, key=lambda release: release.version.release[:2]), _SERIES_READ):
         release = next(series)
@@ -237,5 +237,5 @@ def _older_release(inquiry: Inquiry, line: Requirement, use: CudaUse) -> list[st
         needs = [need.name for need in metadata.requires if need.name.startswith("nvidia-")] if metadata else []
         builds = set(filter(None, map(cuda.named_cuda, needs)))
         if builds and all(cuda.driver_runs(build, target) for build in builds):
-            return smallest_first(nearest_releases(inquiry, line, use.version, suits=release.__eq__))
+            return smallest_first(nearest_releases(problem, line, use.version, suits=release.__eq__))
     return []

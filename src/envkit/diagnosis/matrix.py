@@ -19,8 +19,8 @@ from envkit.compatibility.mismatch import wheel_file
 from envkit.compatibility.names import base_name, dotted
 from envkit.compatibility.nearest import RELEASED_PYTHONS
 from envkit.diagnosis.explanation import diagnose, read, split_wheels
-from envkit.diagnosis.offers import allowed, finals, has_wheel, installable
 from envkit.diagnosis.outcome import LISTING_SECONDS
+from envkit.diagnosis.releases import allowed, finals, has_wheel, installable
 from envkit.formats.reading import SpecLike
 from envkit.formats.spec import Spec
 

@@ -22,16 +22,40 @@ from envkit.compatibility.cuda import TORCH_BUILDS, TORCH_INDEX
 from envkit.compatibility.mismatch import PYTHON_CAUSES
 from envkit.compatibility.names import dotted
 from envkit.diagnosis.edits import Change, edits_for, with_versions
+from envkit.diagnosis.fixes import nearest_releases, root_fixes, smallest_first
 from envkit.diagnosis.gpu import NOT_CONFIGURED, build_advice, index_line
-from envkit.diagnosis.inquiry import Inquiry, Trial
-from envkit.diagnosis.name_tables import (
-    BUILD_FOLDER,
-    FOREIGN_PACKAGES,
-    POPULAR,
-)
-from envkit.diagnosis.offers import finals, nearest_miss
-from envkit.diagnosis.repins import nearest_releases, root_fixes, smallest_first
+from envkit.diagnosis.problem import Problem, Trial
+from envkit.diagnosis.releases import finals, nearest_miss
 from envkit.diagnosis.unfit import change_words
+
+# The lists here are model-compiled, December 2026, and hold normalised names.
+_POPULAR = (
+    "accelerate aiohttp boto3 clearml click cryptography dask datasets distributed django fastapi flask h5py jax "
+    "jupyter keras lightgbm lxml numba onnxruntime open3d openpyxl pandas plotly polars psutil psycopg2 pyarrow "
+    "pydantic pytest requests scipy setuptools sqlalchemy tensorboard torchaudio torchvision tqdm transformers urllib3"
+)
+# Besides the projects that are imported under another name, what a misspelt name is compared with.
+POPULAR = tuple(_POPULAR.split())
+
+# Where conda, Apple and Poetry build packages; `pip freeze` then names the folder in place of the version.
+BUILD_FOLDER = re.compile(r"/work(/dist/|#|$)|conda|/croot|/tmp/build/|/ci(_\d+)?/|/b/abs_|/AppleInternal/|/pypoetry/")
+
+# Names that are on the index, as a source archive that refuses to build.
+PLACEHOLDERS = frozenset({"pytorch", "skimage", "sklearn"})
+
+_CONDA = (
+    "anaconda-anon-usage anaconda-client anaconda-navigator anaconda-project blas ca-certificates clyent conda "
+    "conda-build conda-content-trust conda-libmamba-solver conda-package-handling conda-repo-cli conda-token "
+    "conda-verify cpuonly cudatoolkit cudnn libffi libgcc-ng libmambapy libstdcxx-ng menuinst mkl-fft mkl-random "
+    "mkl-service navigator-updater ncurses python python-abi pytorch-cuda pytorch-mutex"
+)
+_DEBIAN = (
+    "apt-clone apturl brlapi cloud-init command-not-found cupshelpers defer distro-info language-selector louis "
+    "pkg-resources python-apt python-debian screen-resolution-extra systemd-python ubuntu-advantage-tools "
+    "ubuntu-drivers-common ubuntu-pro-client ufw unattended-upgrades usb-creator xkit"
+)
+# What `pip freeze` or `conda list` shows although another installer put it there, to that installer.
+FOREIGN_PACKAGES = {**dict.fromkeys(_CONDA.split(), "conda"), **dict.fromkeys(_DEBIAN.split(), "Debian or Ubuntu")}
 
 _MODULES = frozenset(name.lower().replace("_", "-") for name in sys.stdlib_module_names)
 
@@ -43,9 +67,9 @@ def as_version(text: str | None) -> Version | None:
         return None
 
 
-def places(inquiry: Inquiry) -> str:
+def places(problem: Problem) -> str:
     """Where envkit looked, as a sentence."""
-    settings = inquiry.catalog.settings
+    settings = problem.catalog.settings
     named = [*filter(None, [settings.index_url]), *settings.extra_index_urls]
     indexes = [] if settings.no_index else [*map(storable_url, named), *([] if settings.index_url else ["PyPI"])]
     asked = [*indexes, *map(storable_url, settings.find_links)]
@@ -54,26 +78,26 @@ def places(inquiry: Inquiry) -> str:
     return f"Looked in {join_words(asked)}{cutoff}{cached}." if asked else "No index or --find-links is configured."
 
 
-def missing_version(inquiry: Inquiry, line: Requirement) -> Finding:
-    releases = inquiry.catalog.releases(line.name)
+def missing_version(problem: Problem, line: Requirement) -> Finding:
+    releases = problem.catalog.releases(line.name)
     versions = [release.version for release in finals(releases)]
-    lines = [f"{inquiry.describe(line)} matches no release of {line.name}"]
+    lines = [f"{problem.describe(line)} matches no release of {line.name}"]
     if yanked := [str(r.version) for r in releases if is_yanked(r) and line.specifier.contains(r.version, True)]:
         lines = [
-            f"{inquiry.describe(line)} matches only yanked releases ({join_words(yanked[:3])}), which need an exact pin"
+            f"{problem.describe(line)} matches only yanked releases ({join_words(yanked[:3])}), which need an exact pin"
         ]
     span = f"releases run from {versions[-1]} to" if len(versions) > 1 else "only release is"
-    lines.append(f"Its {span} {versions[0]}. {places(inquiry)}")
-    if line not in inquiry.spec.requirements:
-        fixes = smallest_first(root_fixes(inquiry, line))
+    lines.append(f"Its {span} {versions[0]}. {places(problem)}")
+    if line not in problem.spec.requirements:
+        fixes = smallest_first(root_fixes(problem, line))
         return Finding("no-such-version", "error", line.name, "\n".join(lines), fixes)
     bounds = (as_version(specifier.version.removesuffix(".*")) for specifier in line.specifier)
     anchor = min(filter(None, bounds), default=versions[0])
-    fixes = [*_slips(inquiry, line, versions), *smallest_first(nearest_releases(inquiry, line, anchor))]
+    fixes = [*_slips(problem, line, versions), *smallest_first(nearest_releases(problem, line, anchor))]
     return Finding("no-such-version", "error", line.name, "\n".join(lines), tuple(fixes))
 
 
-def _slips(inquiry: Inquiry, line: Requirement, versions: list[Version]) -> list[str]:
+def _slips(problem: Problem, line: Requirement, versions: list[Version]) -> list[str]:
     """Releases that the pin may be a slip for: one with more parts, or with a different first part."""
     pinned = as_version(line.pinned_version)
     if pinned is None:
@@ -85,37 +109,37 @@ def _slips(inquiry: Inquiry, line: Requirement, versions: list[Version]) -> list
     shifted = [version for version in versions if strange and version.release[1 : len(parts)] == parts[1:]]
     for version in (longer or shifted)[:1]:
         pin = with_versions(line, f"=={version}")
-        if (trial := inquiry.attempt(inquiry.replacing(line, pin))).solution:
-            return [inquiry.fix(f"if you meant {pin}, write that", trial)]
+        if (trial := problem.attempt(problem.replacing(line, pin))).solution:
+            return [problem.fix(f"if you meant {pin}, write that", trial)]
     return []
 
 
-def local_version(inquiry: Inquiry, line: Requirement, pinned: Version) -> Finding:
+def local_version(problem: Problem, line: Requirement, pinned: Version) -> Finding:
     """A `+label` names a build that lives on its maker's own index, or on one machine."""
-    label, target = pinned.local or "", inquiry.target
-    lines = [f"{inquiry.describe(line)} asks for the +{label} build, which no configured index has"]
+    label, target = pinned.local or "", problem.target
+    lines = [f"{problem.describe(line)} asks for the +{label} build, which no configured index has"]
     if line.name in (*cuda.TORCH_FAMILY, "torchtext", "torchcodec"):
         lines.append("PyPI takes no version with a + in it; PyTorch keeps each build on an index of its own.")
-        fixes, remark = _torch_index_fix(inquiry, line, pinned, lines)
+        fixes, remark = _torch_index_fix(problem, line, pinned, lines)
     else:
-        lines.append(f"PyPI takes no version with a + in it: someone else built this one. {places(inquiry)}")
+        lines.append(f"PyPI takes no version with a + in it: someone else built this one. {places(problem)}")
         fixes = ["add the index or page that it came from, with --extra-index-url or --find-links (not tried)"]
         remark = ""
     plain = with_versions(line, f"=={pinned.public}")
-    listed = any(release.version == Version(pinned.public) for release in inquiry.catalog.releases(line.name))
-    written = line in inquiry.spec.requirements
-    if listed and written and (trial := inquiry.attempt(inquiry.replacing(line, plain))).solution:
+    listed = any(release.version == Version(pinned.public) for release in problem.catalog.releases(line.name))
+    written = line in problem.spec.requirements
+    if listed and written and (trial := problem.attempt(problem.replacing(line, plain))).solution:
         build = cuda.plain_torch_build(pinned, target) if line.name == "torch" else None
         if build in (None, "cpu") or cuda.torch_suits(pinned, build, target):
-            fixes.append(inquiry.fix(f"use {plain}, {remark or 'which is another build'}", trial))
+            fixes.append(problem.fix(f"use {plain}, {remark or 'which is another build'}", trial))
     elif written and target.system.os == "macos":
-        fixes += smallest_first(nearest_releases(inquiry, line, Version(pinned.public)))
-    fixes += smallest_first(root_fixes(inquiry, line))
+        fixes += smallest_first(nearest_releases(problem, line, Version(pinned.public)))
+    fixes += smallest_first(root_fixes(problem, line))
     return Finding("local-version", "error", line.name, "\n".join(lines), tuple(fixes))
 
 
-def _torch_index_fix(inquiry: Inquiry, line: Requirement, pinned: Version, lines: list[str]) -> tuple[list[str], str]:
-    label, target, settings = pinned.local or "", inquiry.target, inquiry.catalog.settings
+def _torch_index_fix(problem: Problem, line: Requirement, pinned: Version, lines: list[str]) -> tuple[list[str], str]:
+    label, target, settings = pinned.local or "", problem.target, problem.catalog.settings
     plain = cuda.plain_torch_build(pinned, target) if line.name == "torch" else None
     built_for = cuda.named_cuda(plain)
     remark = (
@@ -128,18 +152,18 @@ def _torch_index_fix(inquiry: Inquiry, line: Requirement, pinned: Version, lines
     known = TORCH_BUILDS.get(pinned.release[:2], ("", ()))[1] if line.name == "torch" else ()
     if known and cuda.named_cuda(label) and label not in known:
         lines.append(f"The CUDA builds of this torch that envkit knows of are {join_words(known)}.")
-    plain_release = [r for r in inquiry.catalog.releases(line.name) if r.version == Version(pinned.public)]
+    plain_release = [r for r in problem.catalog.releases(line.name) if r.version == Version(pinned.public)]
     miss = nearest_miss(plain_release, target, settings)
     also = ""
     if miss and miss[1].code in PYTHON_CAUSES:
         also = f", and {change_words(miss[1], target)}"
         lines.append(f"The index alone is unlikely to help: the plain {pinned.public} {miss[1].reason}.")
     if not configured:
-        edits = edits_for(Change(), inquiry.spec, option=index_line(label))
+        edits = edits_for(Change(), problem.spec, option=index_line(label))
         return [Fix(f"add the line `{index_line(label)}`{also}", NOT_CONFIGURED, edits=edits)], remark
     lines.append("The index for that build is configured, but does not have this version.")
-    advice = build_advice(pinned, target, inquiry) if line.name == "torch" else []
-    nearest = nearest_releases(inquiry, line, pinned, suits=lambda r: r.version.local == label)
+    advice = build_advice(pinned, target, problem) if line.name == "torch" else []
+    nearest = nearest_releases(problem, line, pinned, suits=lambda r: r.version.local == label)
     return [*advice, *smallest_first(nearest)], remark
 
 
@@ -147,93 +171,93 @@ def in_stdlib(name: str, target: Target) -> bool:
     return target.python_version.minor in STDLIB_SPANS[name] if name in STDLIB_SPANS else name in _MODULES
 
 
-def mistaken_name(inquiry: Inquiry, line: Requirement, severity: Severity = "error") -> Finding | None:
+def mistaken_name(problem: Problem, line: Requirement, severity: Severity = "error") -> Finding | None:
     """For a requirement that is in trouble: whether its name is to blame."""
-    name, who = line.name, inquiry.describe(line)
+    name, who = line.name, problem.describe(line)
     if right := IMPORT_NAMES.get(name) or CONDA_NAMES.get(name):
         kind = "the name that is imported" if name in IMPORT_NAMES else "conda's name"
         message = f"{who} is {kind}; the project to install is {right}"
-        return Finding("wrong-name", severity, name, message, tuple(_rename(inquiry, line, right)))
-    if in_stdlib(name, inquiry.target):
-        message = f"{who} is part of the standard library of Python {inquiry.target.python}, so pip does not install it"
-        fixes = _removal(inquiry, line)
+        return Finding("wrong-name", severity, name, message, tuple(_rename(problem, line, right)))
+    if in_stdlib(name, problem.target):
+        message = f"{who} is part of the standard library of Python {problem.target.python}, so pip does not install it"
+        fixes = _removal(problem, line)
         if name in ("tkinter", "venv", "distutils"):
             fixes.append(
                 f"if importing it fails, install your system's python3-{name.removesuffix('inter')} (not tried)"
             )
         return Finding("stdlib-module", severity, name, message, tuple(fixes))
-    if name in STDLIB_SPANS and not inquiry.catalog.releases(name):
+    if name in STDLIB_SPANS and not problem.catalog.releases(name):
         span = STDLIB_SPANS[name]
         when = f"from Python 3.{span.start} on" if span.start else f"up to Python 3.{span[-1]}"
         message = f"{who} is no project: it is part of the standard library {when}"
-        fixes = _rename(inquiry, line, "setuptools") if name == "distutils" else _removal(inquiry, line)
+        fixes = _rename(problem, line, "setuptools") if name == "distutils" else _removal(problem, line)
         return Finding("stdlib-module", severity, name, message, tuple(fixes))
     if maker := FOREIGN_PACKAGES.get(name):
         message = f"{who} was installed by {maker}, not from an index, and only came into this file by being listed"
-        return Finding("freeze-artifact", severity, name, message, tuple(_removal(inquiry, line)))
+        return Finding("freeze-artifact", severity, name, message, tuple(_removal(problem, line)))
     return None
 
 
-def missing_project(inquiry: Inquiry, line: Requirement) -> Finding:
-    if why := inquiry.catalog.withheld(line.name):
-        message = f"{inquiry.describe(line)} exists, but {why}"
-        return Finding("no-such-version", "error", line.name, message, smallest_first(root_fixes(inquiry, line)))
+def missing_project(problem: Problem, line: Requirement) -> Finding:
+    if why := problem.catalog.withheld(line.name):
+        message = f"{problem.describe(line)} exists, but {why}"
+        return Finding("no-such-version", "error", line.name, message, smallest_first(root_fixes(problem, line)))
     fixes = [
-        *_respelt(inquiry, line),
-        *smallest_first(root_fixes(inquiry, line)),
+        *_respelt(problem, line),
+        *smallest_first(root_fixes(problem, line)),
         "check the spelling; for a private package, add its index with --extra-index-url (not tried)",
     ]
-    message = f"{inquiry.describe(line)}: no project of that name has any release\n{places(inquiry)}"
+    message = f"{problem.describe(line)}: no project of that name has any release\n{places(problem)}"
     return Finding("no-such-project", "error", line.name, message, tuple(fixes))
 
 
-def _respelt(inquiry: Inquiry, line: Requirement) -> list[str]:
+def _respelt(problem: Problem, line: Requirement) -> list[str]:
     known = [*POPULAR, *IMPORT_NAMES.values(), *CONDA_NAMES.values()]
-    for name in get_close_matches(line.name, known, 1, 0.8) if line in inquiry.spec.requirements else ():
+    for name in get_close_matches(line.name, known, 1, 0.8) if line in problem.spec.requirements else ():
         meant = dataclasses.replace(line, name=name)
-        if name != line.name and (trial := inquiry.attempt(inquiry.replacing(line, meant))).solution:
-            return [inquiry.fix(f"if you meant {meant}, write that", trial)]
+        if name != line.name and (trial := problem.attempt(problem.replacing(line, meant))).solution:
+            return [problem.fix(f"if you meant {meant}, write that", trial)]
     return []
 
 
-def missing_path(inquiry: Inquiry, name: str, line: Requirement) -> Finding:
+def missing_path(problem: Problem, name: str, line: Requirement) -> Finding:
     path = unquote(line.url or "")
     if not (line.name and BUILD_FOLDER.search(path)):
-        message = f"{inquiry.describe(line)} names a path that is not on this machine"
+        message = f"{problem.describe(line)} names a path that is not on this machine"
         fixes = [
             "copy it here, or correct the path (not tried)",
-            *(_pin_instead(inquiry, line, path) if line.name else []),
+            *(_pin_instead(problem, line, path) if line.name else []),
         ]
         return Finding("freeze-artifact" if line.name else "no-such-file", "error", name, message, tuple(fixes))
     message = (
-        f"{inquiry.describe(line)} names the folder where the package was once built, on another machine\n"
+        f"{problem.describe(line)} names the folder where the package was once built, on another machine\n"
         "`pip freeze` writes such lines for packages that conda or another installer put there."
     )
-    fixes = _removal(inquiry, line) if name in FOREIGN_PACKAGES else _pin_instead(inquiry, line, path)
+    fixes = _removal(problem, line) if name in FOREIGN_PACKAGES else _pin_instead(problem, line, path)
     fixes.append("write the file again, where it came from, with `pip list --format=freeze` (not tried)")
     return Finding("freeze-artifact", "error", name, message, tuple(fixes))
 
 
-def _pin_instead(inquiry: Inquiry, line: Requirement, path: str) -> list[str]:
+def _pin_instead(problem: Problem, line: Requirement, path: str) -> list[str]:
     try:
-        if not inquiry.catalog.releases(line.name):
+        if not problem.catalog.releases(line.name):
             return []
     except UndeterminedError:
         return [f"write {line.name}==VERSION, as `pip list` shows it there (not tried: the index did not answer)"]
-    version, basis = _frozen_version(inquiry, line.name, path)
+    version, basis = _frozen_version(problem, line.name, path)
 
     def attempt(version: Version | None) -> Trial:
-        return inquiry.attempt(inquiry.replacing(line, with_versions(line, f"=={version}" if version else "")))
+        return problem.attempt(problem.replacing(line, with_versions(line, f"=={version}" if version else "")))
 
     if version is None or not (attempt(version).solution or attempt(version).untried):
         newest = attempt(None).solution
         if newest is None:
             return []
         version, basis = newest.pins[line.name].version, "the newest that fits, which may not be the one frozen"
-    return [inquiry.fix(f"write {with_versions(line, f'=={version}')}, {basis}", attempt(version))]
+    return [problem.fix(f"write {with_versions(line, f'=={version}')}, {basis}", attempt(version))]
 
 
-def _frozen_version(inquiry: Inquiry, name: str, path: str) -> tuple[Version | None, str]:
+def _frozen_version(problem: Problem, name: str, path: str) -> tuple[Version | None, str]:
     named = re.search(r"/[\w.]+-(\d[\w.]*?)(-[^/]*\.whl|\.tar\.gz)(#|$)", path)
     if version := as_version(named and named[1]):
         return version, "the version in the file's name"
@@ -241,16 +265,16 @@ def _frozen_version(inquiry: Inquiry, name: str, path: str) -> tuple[Version | N
     if stamp is None:
         return None, ""
     built = datetime.fromtimestamp(int(stamp[1]), timezone.utc).isoformat()
-    for release in finals(inquiry.catalog.releases(name)):
+    for release in finals(problem.catalog.releases(name)):
         if not is_yanked(release) and any(file.uploaded and file.uploaded < built for file in release.files):
             return release.version, f"the newest release on {built[:10]}, when that folder was made"
     return None, ""
 
 
-def _rename(inquiry: Inquiry, line: Requirement, right: str) -> list[str]:
-    if line not in inquiry.spec.requirements:
+def _rename(problem: Problem, line: Requirement, right: str) -> list[str]:
+    if line not in problem.spec.requirements:
         return [
-            *smallest_first(root_fixes(inquiry, line)),
+            *smallest_first(root_fixes(problem, line)),
             f"ask the maintainers of {line.origin} to require {right} (not tried)",
         ]
     renamed = dataclasses.replace(line, name=right, hashes=frozenset())
@@ -260,16 +284,16 @@ def _rename(inquiry: Inquiry, line: Requirement, right: str) -> list[str]:
         else [renamed]
     )
     for choice in [*choices, with_versions(renamed, "")]:
-        trial = inquiry.attempt(inquiry.replacing(line, choice))
+        trial = problem.attempt(problem.replacing(line, choice))
         if trial.solution or trial.untried:
-            return [inquiry.fix(f"write {choice} instead", trial)]
+            return [problem.fix(f"write {choice} instead", trial)]
     failure = f"tried: that does not resolve yet either; `envkit explain {right}` says why"
-    return [inquiry.fix(f"write {right} instead", trial, failure=failure)]
+    return [problem.fix(f"write {right} instead", trial, failure=failure)]
 
 
-def _removal(inquiry: Inquiry, line: Requirement) -> list[str]:
-    if line not in inquiry.spec.requirements:
-        return smallest_first(root_fixes(inquiry, line))
+def _removal(problem: Problem, line: Requirement) -> list[str]:
+    if line not in problem.spec.requirements:
+        return smallest_first(root_fixes(problem, line))
     return [
-        inquiry.fix("remove the line", inquiry.attempt(inquiry.replacing(line, None)), "the rest resolves without it")
+        problem.fix("remove the line", problem.attempt(problem.replacing(line, None)), "the rest resolves without it")
     ]

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
+from envkit._model.conda import CONDA_NAMES
 from envkit._model.modules import IMPORT_NAMES
 from envkit._model.report import Finding
 from envkit._model.text import join_some
 from envkit.diagnosis.logs.failures import passage
-from envkit.diagnosis.name_tables import CONDA_NAMES
 
 _STARTS = ("Could not solve for environment specs", "Encountered problems while solving", "UnsatisfiableError")
 _LISTS = ("PackagesNotFoundError", "ResolvePackageNotFound")

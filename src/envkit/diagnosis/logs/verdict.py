@@ -24,17 +24,17 @@ from envkit._model.text import join_words
 from envkit._solver.catalog import Catalog
 from envkit.compatibility.mismatch import wheel_file
 from envkit.diagnosis.blockers import find_blockers
-from envkit.diagnosis.cautions import refused_by_pip
-from envkit.diagnosis.inquiry import Inquiry
 from envkit.diagnosis.logs.clues import Told, ancient_python, find_clues, narrowed, possible_machines
 from envkit.diagnosis.logs.conda import conda_findings
 from envkit.diagnosis.logs.failures import Failure, find_failures, network_trouble, plain_text
 from envkit.diagnosis.logs.machines import Cause, Machine, causes_of, describe, usual, would_list
 from envkit.diagnosis.logs.runs import build_finding, run_findings
 from envkit.diagnosis.missing import as_version
-from envkit.diagnosis.offers import allowed, finals
 from envkit.diagnosis.outcome import LISTING_SECONDS, findings_for
+from envkit.diagnosis.problem import Problem
+from envkit.diagnosis.releases import allowed, finals
 from envkit.diagnosis.unfit import change_words
+from envkit.diagnosis.warnings import refused_by_pip
 from envkit.formats.reading import site_spec
 from envkit.formats.spec import Spec
 
@@ -274,9 +274,9 @@ class _Log:
         return errors
 
     def _diagnosis(self, lines: Sequence[Requirement], machine: Machine) -> list[Finding]:
-        inquiry = Inquiry(Spec(tuple(lines), indexes=self._site.indexes), machine.target, self._catalog)
-        findings = findings_for(inquiry, find_blockers(inquiry))
-        refused = refused_by_pip(inquiry) if "invalid metadata" in self._log else ()
+        problem = Problem(Spec(tuple(lines), indexes=self._site.indexes), machine.target, self._catalog)
+        findings = findings_for(problem, find_blockers(problem))
+        refused = refused_by_pip(problem) if "invalid metadata" in self._log else ()
         return [*findings, *(dataclasses.replace(finding, severity="error") for finding in refused)]
 
 

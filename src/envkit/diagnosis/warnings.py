@@ -21,52 +21,51 @@ from envkit.compatibility.mismatch import why_unfit
 from envkit.compatibility.names import OS_NAMES, dotted
 from envkit.compatibility.packages import Incompatibility, Package, incompatibilities, torch_of
 from envkit.diagnosis.edits import Change
+from envkit.diagnosis.fixes import PinFix, harmless, nearest_releases, smallest_first
 from envkit.diagnosis.gpu import judge_gpu, one_cuda_fixes
-from envkit.diagnosis.inquiry import Inquiry
-from envkit.diagnosis.missing import in_stdlib, mistaken_name
-from envkit.diagnosis.name_tables import FOREIGN_PACKAGES, PLACEHOLDERS
-from envkit.diagnosis.offers import has_wheel
-from envkit.diagnosis.repins import PinFix, harmless, nearest_releases, smallest_first
+from envkit.diagnosis.missing import FOREIGN_PACKAGES, PLACEHOLDERS, in_stdlib, mistaken_name
+from envkit.diagnosis.problem import Problem
+from envkit.diagnosis.releases import has_wheel
 from envkit.diagnosis.unfit import pin_fixes, unfit_finding
 
 _FIRST_STRICT_PIP = Version("24.1")
 
 
-def pin_cautions(inquiry: Inquiry) -> Iterator[Finding]:
+def pin_warnings(problem: Problem) -> Iterator[Finding]:
     """What a user should know about each chosen package."""
-    for pin in inquiry.solution.pins.values():
-        if pin.kind == "unfit" or inquiry.target not in pin.targets:
+    for pin in problem.solution.pins.values():
+        if pin.kind == "unfit" or problem.target not in pin.targets:
             continue
-        if trap := _trap(inquiry, pin):
+        if trap := _trap(problem, pin):
             yield trap
             continue
         if pin.release and is_yanked(pin.release):
             reason = next(filter(None, (file.yanked for file in pin.release.files)), "no reason was given")
-            message = f"{inquiry.describe_pin(pin.name)} was yanked by its maintainers: {reason}"
-            yield Finding("yanked", "warning", pin.name, message, pin_fixes(inquiry, pin.required_by, pin.release))
-        if pin.kind == "source" and pin.release and not has_wheel(pin.release, inquiry.target):
-            yield from _source_build(inquiry, pin)
+            message = f"{problem.describe_pin(pin.name)} was yanked by its maintainers: {reason}"
+            yield Finding("yanked", "warning", pin.name, message, pin_fixes(problem, pin.required_by, pin.release))
+        if pin.kind == "source" and pin.release and not has_wheel(pin.release, problem.target):
+            yield from _source_build(problem, pin)
         elif pin.metadata is None:
             line = pin.direct.requirement if pin.direct else pin.required_by[0]  # which may name no package
-            message = f"what {inquiry.describe(line)} requires is unknown without building or downloading it"
+            message = f"what {problem.describe(line)} requires is unknown without building or downloading it"
             yield Finding("dependencies-unknown", "warning", line.name or str(line), message)
-        yield from _unasked_prerelease(inquiry, pin)
-        yield from _unknown_extras(inquiry, pin)
+        yield from _unasked_prerelease(problem, pin)
+        yield from _unknown_extras(problem, pin)
 
 
-def _unasked_prerelease(inquiry: Inquiry, pin: Pin) -> Iterator[Finding]:
-    if pin.release is None or not pin.version.is_prerelease or inquiry.catalog.settings.pre:
+def _unasked_prerelease(problem: Problem, pin: Pin) -> Iterator[Finding]:
+    if pin.release is None or not pin.version.is_prerelease or problem.catalog.settings.pre:
         return
-    invited = any(limit.specifier.prereleases for limit in (*pin.required_by, *inquiry.constraints(pin.name)))
-    own = (release for release in inquiry.catalog.releases(pin.name) if release.source == pin.release.source)
+    invited = any(limit.specifier.prereleases for limit in (*pin.required_by, *problem.constraints(pin.name)))
+    own = (release for release in problem.catalog.releases(pin.name) if release.source == pin.release.source)
     if not invited and any(not release.version.is_prerelease for release in own):
-        message = f"{inquiry.describe_pin(pin.name)} is taken because only a pre-release fits"
+        message = f"{problem.describe_pin(pin.name)} is taken because only a pre-release fits"
         yield Finding("pre-release", "warning", pin.name, message)
 
 
-def _unknown_extras(inquiry: Inquiry, pin: Pin) -> Iterator[Finding]:
+def _unknown_extras(problem: Problem, pin: Pin) -> Iterator[Finding]:
     """An extra that the release lacks adds nothing: `jax[cuda12-pip]` gives a JAX with no CUDA."""
-    asking = [line for line in pin.required_by if line.extras and (line.parent or line.applies_to(inquiry.target))]
+    asking = [line for line in pin.required_by if line.extras and (line.parent or line.applies_to(problem.target))]
     if pin.metadata is None or not asking:
         return
     # Old metadata names its extras only in markers.
@@ -74,46 +73,46 @@ def _unknown_extras(inquiry: Inquiry, pin: Pin) -> Iterator[Finding]:
     for line in asking:
         if unknown := sorted(line.extras - known):
             names = f"extra{'s' * (len(unknown) > 1)} {join_words(unknown)}"
-            message = f"{inquiry.describe(line)} asks for the {names}, which {pin} does not have, so nothing is added"
+            message = f"{problem.describe(line)} asks for the {names}, which {pin} does not have, so nothing is added"
             message += f"\nIts extras are {join_some(sorted(known), 20)}." if known else "\nIt has no extras."
-            written = line in inquiry.spec.requirements
-            fixes = _extra_fixes(inquiry, line, known) if written and not line.url else []
+            written = line in problem.spec.requirements
+            fixes = _extra_fixes(problem, line, known) if written and not line.url else []
             yield Finding("unknown-extra", "warning" if written else "info", pin.name, message, fixes)
 
 
-def _extra_fixes(inquiry: Inquiry, line: Requirement, known: frozenset[str]) -> list[str]:
+def _extra_fixes(problem: Problem, line: Requirement, known: frozenset[str]) -> list[str]:
     def meant(extra: str) -> list[str]:
         shortened = sorted((other for other in known if extra.startswith(f"{other}-")), key=len)
         return [extra] if extra in known else shortened[-1:] or get_close_matches(extra, known, 1)
 
     respelt = dataclasses.replace(line, extras=frozenset(each for extra in line.extras for each in meant(extra)))
     action = f"if you meant {respelt}, write that" if respelt.extras - line.extras else f"write {respelt}"
-    return [inquiry.fix(action, inquiry.attempt(Change(((line, respelt),))))]
+    return [problem.fix(action, problem.attempt(Change(((line, respelt),))))]
 
 
-def _trap(inquiry: Inquiry, pin: Pin) -> Finding | None:
+def _trap(problem: Problem, pin: Pin) -> Finding | None:
     """A name that is on the index, but is not what the user is after."""
     line = pin.required_by[0]
     if pin.release is None or pin.kind != "source":
         return None
     if pin.name in PLACEHOLDERS:
-        return mistaken_name(inquiry, line, "warning" if pin.version == Version("0") else "error")  # sklearn 0.0 builds
-    suspect = in_stdlib(pin.name, inquiry.target) or pin.name in FOREIGN_PACKAGES
-    return mistaken_name(inquiry, line, "warning") if suspect and line in inquiry.spec.requirements else None
+        return mistaken_name(problem, line, "warning" if pin.version == Version("0") else "error")  # sklearn 0.0 builds
+    suspect = in_stdlib(pin.name, problem.target) or pin.name in FOREIGN_PACKAGES
+    return mistaken_name(problem, line, "warning") if suspect and line in problem.spec.requirements else None
 
 
-def _source_build(inquiry: Inquiry, pin: Pin) -> Iterator[Finding]:
+def _source_build(problem: Problem, pin: Pin) -> Iterator[Finding]:
     assert pin.release
-    mismatch = why_unfit(pin.release.wheels, inquiry.target)
-    limits = [*pin.required_by, *inquiry.constraints(pin.name)]
-    lines, fixes = [f"{inquiry.describe_pin(pin.name)} will be built from source"], []
+    mismatch = why_unfit(pin.release.wheels, problem.target)
+    limits = [*pin.required_by, *problem.constraints(pin.name)]
+    lines, fixes = [f"{problem.describe_pin(pin.name)} will be built from source"], []
     lines[0] += ", which usually takes a compiler and may fail" if mismatch else ": that release has no wheels"
     if mismatch and mismatch.code == "wrong-os":
         # Wheels for systems that lack a compiler, and source for the rest, is how such a project means to be installed.
-        lines.append(f"That release has a source archive, and no wheel for {OS_NAMES[inquiry.target.system.os]}.")
-        fixes = pin_fixes(inquiry, limits, pin.release)
+        lines.append(f"That release has a source archive, and no wheel for {OS_NAMES[problem.target.system.os]}.")
+        fixes = pin_fixes(problem, limits, pin.release)
     elif mismatch:
-        yield unfit_finding(inquiry, limits, pin.release, mismatch, "warning")
+        yield unfit_finding(problem, limits, pin.release, mismatch, "warning")
     if pin.metadata is None:
         lines.append("Its dependencies cannot be known without building it, so they were not checked.")
     elif mismatch:
@@ -121,11 +120,11 @@ def _source_build(inquiry: Inquiry, pin: Pin) -> Iterator[Finding]:
     yield Finding("source-build", "warning", pin.name, "\n".join(lines), fixes)
 
 
-def incompatible_pins(inquiry: Inquiry) -> Iterator[Finding]:
+def incompatible_pins(problem: Problem) -> Iterator[Finding]:
     """The chosen packages that are unlikely to run together, with fixes that were tried."""
-    packages = inquiry.packages()
-    for fault in incompatibilities(packages, inquiry.target):
-        yield _incompatible(fault, packages, inquiry.describe_pin, _cures(inquiry, fault))
+    packages = problem.packages()
+    for fault in incompatibilities(packages, problem.target):
+        yield _incompatible(fault, packages, problem.describe_pin, _cures(problem, fault))
 
 
 def locked_warnings(packages: Mapping[str, Package], target: Target, lock: str) -> list[Finding]:
@@ -167,26 +166,26 @@ def _incompatible(
     return Finding(code, "warning", name, message, fixes or [f"{advice}{then} (not tried)"])
 
 
-def _cures(inquiry: Inquiry, fault: Incompatibility) -> list[str]:
+def _cures(problem: Problem, fault: Incompatibility) -> list[str]:
     if fault.kind == "twin":
-        lines = [line for line in inquiry.wanted if line.name in (fault.name, fault.other)]
-        trials = [(line, inquiry.attempt(inquiry.replacing(line, None))) for line in lines]
+        lines = [line for line in problem.wanted if line.name in (fault.name, fault.other)]
+        trials = [(line, problem.attempt(problem.replacing(line, None))) for line in lines]
         cured = [(line, trial) for line, trial in trials if trial.solution and line.name not in trial.solution.pins]
-        return [inquiry.fix(f"remove {line.located}", trial) for line, trial in cured]
+        return [problem.fix(f"remove {line.located}", trial) for line, trial in cured]
     if not fault.needs:
-        return one_cuda_fixes(inquiry, fault) if fault.kind == "cuda" else []
-    pinned = {line.name for line in inquiry.wanted if line.pinned_version or line.url}
+        return one_cuda_fixes(problem, fault) if fault.kind == "cuda" else []
+    pinned = {line.name for line in problem.wanted if line.pinned_version or line.url}
     fixes: list[PinFix] = []
     if fault.other not in pinned:
         # A limit on a package that nobody pinned leaves every pin as it is, so it comes first.
-        trial = harmless(inquiry, inquiry.attempt(inquiry.limiting(fault.other, fault.needs)), fault.name)
-        fixes += [PinFix((), inquiry.fix(f"require {fault.other}{fault.needs}", trial))] if trial.solution else []
+        trial = harmless(problem, problem.attempt(problem.limiting(fault.other, fault.needs)), fault.name)
+        fixes += [PinFix((), problem.fix(f"require {fault.other}{fault.needs}", trial))] if trial.solution else []
     for name in (fault.name, fault.other) if fault.other in pinned else (fault.name,):
         # An old compiled package is old because of what requires it; torch's companions are chosen by themselves.
-        own = next((line for line in inquiry.wanted if line.name == name), Requirement(name))
-        line = inquiry.solution.chain(name)[0] if fault.kind == "numpy" and name == fault.name else own
-        if (pin := inquiry.solution.pins[line.name]).release:
-            nearest = nearest_releases(inquiry, line, pin.version, clearing=name, suits=partial(_may_cure, fault, pin))
+        own = next((line for line in problem.wanted if line.name == name), Requirement(name))
+        line = problem.solution.chain(name)[0] if fault.kind == "numpy" and name == fault.name else own
+        if (pin := problem.solution.pins[line.name]).release:
+            nearest = nearest_releases(problem, line, pin.version, clearing=name, suits=partial(_may_cure, fault, pin))
             fixes += [fix._replace(size=(line.name in pinned, *fix.size)) for fix in nearest]
     return smallest_first(fixes)
 
@@ -198,9 +197,9 @@ def _may_cure(fault: Incompatibility, pin: Pin, release: Release) -> bool:
     return fault.kind != "numpy" or release.version > pin.version
 
 
-def gpu_cautions(inquiry: Inquiry, unresolved: Mapping[str, tuple[Version, str]]) -> list[Finding]:
+def gpu_warnings(problem: Problem, unresolved: Mapping[str, tuple[Version, str]]) -> list[Finding]:
     """`unresolved` holds the pins that are blocked, with where they were written: their builds are judged too."""
-    pins = {name: pin for name, pin in inquiry.solution.pins.items() if inquiry.target in pin.targets}
+    pins = {name: pin for name, pin in problem.solution.pins.items() if problem.target in pin.targets}
     versions = {name: pin.version for name, pin in pins.items()} | {name: pin[0] for name, pin in unresolved.items()}
     if not any(
         name.startswith(("torch", "nvidia-", "cuda-")) or named_cuda(f"{name}-{v.local}")
@@ -209,21 +208,21 @@ def gpu_cautions(inquiry: Inquiry, unresolved: Mapping[str, tuple[Version, str]]
         return []
     return judge_gpu(
         versions,
-        inquiry.target,
-        describe=lambda name: unresolved[name][1] if name in unresolved else inquiry.describe_pin(name),
-        inquiry=inquiry,
+        problem.target,
+        describe=lambda name: unresolved[name][1] if name in unresolved else problem.describe_pin(name),
+        problem=problem,
     )
 
 
-def refused_by_pip(inquiry: Inquiry) -> Iterator[Finding]:
+def refused_by_pip(problem: Problem) -> Iterator[Finding]:
     """Releases that envkit and uv install, but whose metadata a current pip rejects."""
-    pip = inquiry.target.pip
+    pip = problem.target.pip
     if pip and Version(pip) < _FIRST_STRICT_PIP:
         return
-    for pin in inquiry.solution.pins.values():
+    for pin in problem.solution.pins.values():
         if pin.release and pin.metadata and pin.metadata.malformed:
             message = (
-                f"{inquiry.describe_pin(pin.name)} has a malformed requirement, `{pin.metadata.malformed[0]}`\n"
+                f"{problem.describe_pin(pin.name)} has a malformed requirement, `{pin.metadata.malformed[0]}`\n"
                 f"pip {_FIRST_STRICT_PIP} and later pass such a release over; envkit and uv install it."
             )
             fixes = ("install it with envkit, or with `pip<24.1` (not tried)",)

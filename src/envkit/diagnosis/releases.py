@@ -1,4 +1,4 @@
-"""What a project's releases offer a target, judged from the listing alone."""
+"""Which of a project's releases a target can install, judged from the listing alone."""
 
 from collections.abc import Iterable, Sequence
 
@@ -29,6 +29,7 @@ def finals(releases: Sequence[Release]) -> list[Release]:
 
 
 def permitted_files(release: Release, settings: IndexSettings) -> list[File]:
+    """The files that --only-binary and --no-binary leave."""
     wheels = usable_wheels(release) if settings.allows_wheels(release.name) else ()
     return [*wheels, *([release.sdist] if release.sdist and settings.allows_source(release.name) else [])]
 
@@ -38,6 +39,7 @@ def has_wheel(release: Release, target: Target) -> bool:
 
 
 def installable(release: Release, target: Target, settings: IndexSettings) -> bool:
+    """Whether a wheel fits, or the source archive may be built."""
     return any(fits(file, target) for file in permitted_files(release, settings))
 
 

@@ -37,7 +37,7 @@ class Trial:
 
 
 @dataclass
-class Inquiry:
+class Problem:
     """Requirements on a target.
 
     Attributes:
