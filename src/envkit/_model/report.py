@@ -89,6 +89,11 @@ class Finding:
         return self.message.partition("\n")[0]
 
     @property
+    def evidence(self) -> list[str]:
+        """The further lines of `message`."""
+        return self.message.splitlines()[1:]
+
+    @property
     def edits(self) -> tuple[dict[str, Any], ...]:
         """The line changes that apply the fixes: `fix` (an index into `fixes`), `file`, `line`, `old`, `new`, `tried`.
 

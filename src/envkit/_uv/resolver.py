@@ -28,19 +28,27 @@ from envkit._uv.command import run_uv, uv_environment
 from envkit._uv.messages import NO_SOLUTION
 
 
-class Offers(Protocol):
+class Provider(Protocol):
+    """What uv's solver may choose from. It asks from several threads, and only about projects that some line names.
+
+    An error that a method raises ends the solving, and reaches the caller of `run_resolver` as it is.
+    """
+
     def versions(self, name: str, tier: int) -> Sequence[Version]:
-        """The versions of a project in one tier."""
+        """Return the versions of a project in one tier, counted from 0. A version belongs to one tier only."""
 
     def dependencies(self, name: str, version: Version) -> Sequence[tuple[str, str]] | None:
-        """Pairs of extra (or "") and requirement; None if the version proves unusable."""
+        """Return pairs of an extra (or "") and a requirement with no marker; None if the version proves unusable.
+
+        This is asked only of a version that `versions` gave, and may be asked of one that is then not chosen.
+        """
 
 
 def run_resolver(
-    offers: Offers, tiers: int, requirements: Sequence[str], constraints: Sequence[str]
+    provider: Provider, tiers: int, requirements: Sequence[str], constraints: Sequence[str]
 ) -> dict[str, Version] | str:
     """Return a version for each project needed, or uv's account of why there is none."""
-    with _serving(offers) as server, temporary_folder() as folder:
+    with _serving(provider) as server, temporary_folder() as folder:
         Path(folder, "constraints.txt").write_text("\n".join(constraints), encoding="utf-8")
         *first, last = (f"{server.address}/{tier}/" for tier in range(tiers))
         environ = {name: value for name, value in uv_environment().items() if not name.lower().endswith("_proxy")}
@@ -67,9 +75,9 @@ class _Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 1024
 
-    def __init__(self, offers: Offers) -> None:
+    def __init__(self, provider: Provider) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.offers = offers
+        self.provider = provider
         self.errors: list[BaseException] = []
         self.password = secrets.token_hex(16)  # other users of the machine must not read a private index through it
         self.address = f"http://127.0.0.1:{self.server_address[1]}/{self.password}"
@@ -82,9 +90,9 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 @contextlib.contextmanager
-def _serving(offers: Offers) -> Iterator[_Server]:
+def _serving(provider: Provider) -> Iterator[_Server]:
     try:
-        server = _Server(offers)
+        server = _Server(provider)
     except OSError as error:
         message = f"resolving needs a loopback port, and none could be opened: {error.strerror}"
         raise failure("undetermined", "127.0.0.1", message, "bring loopback up, or install from a lock") from None
@@ -111,14 +119,14 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_error(404)
 
     def _listing(self, name: str, tier: int) -> str:
-        versions = self.server.offers.versions(name, tier)
+        versions = self.server.provider.versions(name, tier)
         filenames = (f"{name.replace('-', '_')}-{version}-py3-none-any.whl" for version in versions)
         files = [{"filename": file, "url": quote(file), "hashes": {}, "core-metadata": True} for file in filenames]
         return json.dumps({"meta": {"api-version": "1.0"}, "name": name, "files": files})
 
     def _metadata(self, name: str, version: Version) -> str:
         lines = ["Metadata-Version: 2.3", f"Name: {name}", f"Version: {version}"]
-        dependencies = self.server.offers.dependencies(name, version)
+        dependencies = self.server.provider.dependencies(name, version)
         if dependencies is None:
             return "\n".join([*lines, "Requires-Python: >=4", ""])
         lines += [f"Provides-Extra: {extra}" for extra in dict(dependencies) if extra]

@@ -118,7 +118,7 @@ def agent_settings(
         unfit = [finding for finding in error.report.findings if finding.code == "prebuilt-unfit"]
         if not unfit:
             raise
-        reasons = unfit[0].message.splitlines()[1:]
+        reasons = unfit[0].evidence
     raise failure("prebuilt-unfit", os.fspath(prebuilt), "\n".join([f"agents cannot use {prebuilt}", *reasons]))
 
 
