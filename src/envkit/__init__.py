@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from envkit.formats.spec import Spec
     from envkit.health import doctor
     from envkit.locks import capture, check_lock, resolve
+    from envkit.locks.reasons import why
     from envkit.shipping.bundles import bundle
 
 __version__ = "0.1.0"
@@ -63,6 +64,7 @@ __all__ = [
     "read_spec",
     "resolve",
     "wheel_matrix",
+    "why",
 ]
 
 if not TYPE_CHECKING:
@@ -89,6 +91,7 @@ if not TYPE_CHECKING:
             "formats.spec": ["Spec"],
             "health": ["doctor"],
             "locks": ["capture", "check_lock", "resolve"],
+            "locks.reasons": ["why"],
             "shipping.bundles": ["bundle"],
         },
     )

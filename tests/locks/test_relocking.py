@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from envkit import InputError, Lock, ensure_env, resolve
-from envkit.locks.reasons import why
+from envkit import InputError, Lock, ensure_env, resolve, why
 from tests.conda.conftest import entry, write_lock
 from tests.support.machine import codes, envkit
 from tests.support.packages import make_wheel

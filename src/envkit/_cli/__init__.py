@@ -17,6 +17,7 @@ _MODULES = {
     "doctor": "doctor",
     "lock": "lock",
     "check": "check",
+    "why": "why",
     "capture": "capture",
     "fingerprint": "fingerprints",
     "compare": "compare",
