@@ -92,7 +92,7 @@ def explain(
 def read(spec: SpecLike, **options: Unpack[SpecOptions]) -> Spec:
     """A lone requirement needs no line number in messages."""
     loaded = read_spec(spec, **options)
-    if loaded.path is None and [line.origin for line in loaded.requirements] == ["line 1"]:
+    if [(one.line.file, one.line.number) if one.line else None for one in loaded.requirements] == [(None, 1)]:
         return dataclasses.replace(loaded, requirements=(dataclasses.replace(loaded.requirements[0], origin=""),))
     return loaded
 

@@ -1,5 +1,6 @@
 """pip's requirement files, with their includes."""
 
+import dataclasses
 import optparse
 import os
 import re
@@ -13,7 +14,7 @@ from urllib.parse import urljoin
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import MEGABYTE, decode, read_text
 from envkit._model.report import Finding, Report
-from envkit._model.spec import Requirement
+from envkit._model.spec import Line, Requirement
 from envkit._model.text import redact
 from envkit.formats.addresses import absolute_url, is_url, written_path
 from envkit.formats.build_settings import config_settings
@@ -141,10 +142,11 @@ class Reader:
             self.files.append(source.location)
         self._done.add((source.identity, constraint))
         self._open.append(source)
-        for number, line in _logical_lines(text):
+        physical = text.replace("\r\n", "\n").split("\n")
+        for number, last, line in _logical_lines(text):
             origin = f"{source.name}:{number}" if source.name else f"line {number}"
             try:
-                self._read_line(line, origin, source, constraint)
+                self._read_line(line, origin, source, constraint, number, physical[number - 1 : last])
             except ValueError as error:
                 self.problems.add(origin, line, error)
         self._open.pop()
@@ -172,12 +174,14 @@ class Reader:
             raise ValueError("an include is not downloaded here; save the file and name its path")
         return decode(self._fetch(str(source.location)))
 
-    def _read_line(self, line: str, origin: str, source: Source, constraint: bool) -> None:
+    def _read_line(
+        self, line: str, origin: str, source: Source, constraint: bool, number: int, physical: Sequence[str]
+    ) -> None:
         if len(line) > LONGEST_LINE:
             raise ValueError(f"longer than the limit of {LONGEST_LINE:,} characters")
         if self._offline and _INDEX_OPTION.match(line):
             return
-        line = self._variables.expand(line, secrets=not self._offline).strip()
+        typed, line = line, self._variables.expand(line, secrets=not self._offline).strip()
         if _CONTROL.search(line):
             raise ValueError("it holds a control character")
         editable = _EDITABLE.match(line)
@@ -188,6 +192,8 @@ class Reader:
             quoted = _QUOTED.fullmatch(text.strip())
             text = quoted[2] if quoted else text.strip()
             requirement = parse_requirement(text, origin, source.folders, editable=bool(editable), hashes=hashes)
+            if not isinstance(source.location, str):  # a downloaded file cannot be edited
+                requirement = dataclasses.replace(requirement, line=_as_written(typed, source, number, physical))
             if constraint and (editable or not requirement.name):
                 raise ValueError("a constraint names a package, and is not editable")
             (self.constraints if constraint else self.requirements).append(requirement)
@@ -209,8 +215,20 @@ class Reader:
             self.include(reference, source, constraint=True)
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line with its continuations and without its comment. The parser's own way is quadratic in blanks."""
+def _as_written(logical: str, source: Source, number: int, physical: Sequence[str]) -> Line:
+    start = editable.end() if (editable := _EDITABLE.match(logical)) else 0
+    option = _FIRST_OPTION.search(logical, start + 1)
+    written, options = (logical[: option.start()].strip(), logical[option.end() :]) if option else (logical, "")
+    quoted = _QUOTED.fullmatch(written)
+    first, *continued = physical
+    return Line(source.name or None, number, first, quoted[2] if quoted else written, "line", tuple(continued), options)
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, int, str]]:
+    """Each line with its continuations and without its comment, after the numbers of its first and last part.
+
+    The parser's own way is quadratic in blanks.
+    """
     parts: list[str] = []
     first = 0
     for number, line in enumerate([*_BLANK.sub(" ", _INVISIBLE.sub("", text)).split("\n"), ""], start=1):
@@ -221,7 +239,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
             if whole := "".join(parts).strip():
-                yield first, whole
+                yield first, number, whole
             parts = []
 
 
