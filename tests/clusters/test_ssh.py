@@ -110,3 +110,12 @@ def test_another_patch_of_python_shows(tmp_path):
     report = subprocess.check_output(command, cwd=REPOSITORY, text=True)
     first = report.splitlines()[0]
     assert first.startswith("error[python-patch]") and "3.8.5" in first and "3.8.6" in first, report
+
+
+def test_doctor_needs_nothing_on_the_hosts(head, hosts):
+    variables = clean_variables(hosts.folder / "home", PATH=search_path(head.parent, hosts.client_folder()))
+    result = envkit("doctor", "--ssh", "same", "--ssh", "older", "--import", "graphlib", "--json", env=variables)
+    report = json.loads(result.stdout)
+    assert report["workers"]["same"] == {"imported": ["graphlib", "ray", "tiny"], "failed": []}
+    assert report["workers"]["older"]["failed"] == ["graphlib"]
+    assert envkit("doctor", head.parents[1], "--ssh", "inactive", env=variables).stdout == "Imported ray and tiny.\n"
