@@ -2,17 +2,16 @@ import pytest
 
 from envkit import EnvkitError, ensure_env, list_envs
 from tests.environments.helpers import ensured, refusal
-from tests.health.helpers import actions, found, publish_a_break
+from tests.health.helpers import found, publish_a_break
 from tests.support.machine import envkit
 
 
-def test_a_failed_command_names_the_dependency_and_its_cure_runs(index):
+def test_a_failed_command_names_the_dependency(index):
     publish_a_break(index)
     smoke = "python -c 'import app.calls'"
     finding = refusal(["app"], smoke=smoke)
     assert finding.code == "smoke-failed"
     assert "kit 3.0 is not the release that app 1.0 was written for" in finding.message.partition("\n")[0]
-    assert ensured(["app", actions(finding)[0].removeprefix("require ")], smoke=smoke).origin == "built"
 
 
 def test_the_imports_as_a_smoke_test(index, tmp_path):

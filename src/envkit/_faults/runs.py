@@ -99,7 +99,15 @@ def _by_ending(scene: Scene) -> Cause | None:
         return Cause(Kind.FLOODED, name, user, (), suspects)
     if evidence.ending == "exited":
         error = evidence.output.strip().rpartition("\n")[2][-400:]
-        return Cause(Kind.EXITED, name, user, (), suspects, error=error, facts={"status": str(evidence.status)})
+        return Cause(
+            Kind.EXITED,
+            name,
+            user,
+            (),
+            suspects,
+            error=error,
+            facts={"status": "" if evidence.status is None else str(evidence.status)},
+        )
     return None
 
 

@@ -4,7 +4,15 @@ import re
 from typing import NamedTuple
 
 _WINDOW, _MOST_CHAINS, _LONGEST_LINE, _MESSAGE_LINES = 400_000, 10, 2000, 40
-_SIGNS = ("Traceback (most recent call", "Error: ", "Exception: ", "Fatal Python error", "NotFound: ", "Conflict: ")
+_SIGNS = (
+    "Traceback (most recent call",
+    "Error: ",
+    "Exception: ",
+    "Fatal Python error",
+    "Timeout (",
+    "NotFound: ",
+    "Conflict: ",
+)
 
 _FRAMES = [
     re.compile(r"""File ["“]([^"”]{1,500})["”], line \d+(?:,? in (\S+))?"""),

@@ -102,7 +102,7 @@ _WORDS: dict[Kind, tuple[str, Sequence[str], Sequence[str]]] = {
     ),
     Kind.CRASHED: ("import-failed", ["{who} crashed ({signal})"], ["It stopped in {path}."]),
     Kind.HUNG: ("import-failed", ["{who} did not finish within the time limit"], ["It was waiting in {path}."]),
-    Kind.EXITED: ("import-failed", ["{who} ended the process, with status {status}"], []),
+    Kind.EXITED: ("import-failed", ["{who} ended the process, with status {status}", "{who} ended the process"], []),
     Kind.FLOODED: ("import-failed", ["{who} printed without end, and was stopped"], []),
     Kind.UNKNOWN: ("import-failed", ["{who} raised an error whose cause envkit cannot tell"], []),
     Kind.TOOL_MISSING: ("build-failed", ["building {who} needs {culprit}, which was not found"], []),

@@ -28,7 +28,7 @@ class Examination:
     requires: Mapping[str, Sequence[Requirement]]
     main: Mapping[str, Sequence[str]]
     installers: Mapping[str, str]
-    clashes: Mapping[tuple[str, ...], Sequence[str]]
+    clashes: Mapping[tuple[str, ...], Mapping[str, bool]]  # whether the two copies of each file differ
     imports: Mapping[str, Evidence]
     command: Evidence  # of the failed command whose output was given
 

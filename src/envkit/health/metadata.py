@@ -13,8 +13,6 @@ from envkit._model.report import Finding, Severity
 from envkit._model.text import join_some, join_words
 from envkit.health.examination import Examination
 
-_CODE = (".py", ".so", ".pyd")
-
 
 def unmet_requirements(found: Examination) -> Iterator[Finding]:
     for user, requirements in sorted(found.requires.items()):
@@ -39,21 +37,18 @@ def _satisfies(package: Package, specifier: SpecifierSet) -> bool:
 
 
 def clashes(found: Examination) -> Iterator[Finding]:
-    """Twins, which overwrite each other's main module, are an error. Other shared code is a warning."""
+    """It is an error where two packages overwrite each other's modules with different code."""
     for names, files in sorted(found.clashes.items()):
-        mains = [tuple(module.replace(".", "/") for module in found.main[name]) for name in names]
-        code = [file for file in files if file.endswith(_CODE)]
-        vital = [file for file in code if all(_inside(file, modules) for modules in mains)]
-        if not vital and all(file.endswith("__init__.py") for file in code):  # of a namespace, or of stray tests
-            continue
-        packages = tuple(found.packages[name] for name in names)
-        message = (
-            f"{join_words(map(str, packages))} own the same files, and whichever is installed last wins\n"
-            f"Their copies of {join_some(vital or code, 3)} differ."
-        )
+        packages = [found.packages[name] for name in names]
+        differing = sorted(file for file, differs in files.items() if differs)
+        mains = {module for name in names for module in found.main[name]}
+        vital = any("/" in file or file.partition(".")[0] in mains for file in differing)
+        if not differing and any(name in package.requires for name in names for package in packages):
+            continue  # the parts of one project
+        message = f"{join_words(map(str, packages))} own the same files, "
+        if differing:
+            message += f"and whichever is installed last wins\nTheir copies of {join_some(differing, 3)} differ."
+        else:
+            message += f"so removing one breaks the other\nThey share {join_some(sorted(files), 3)}."
         fixes = wording.fixes(Cause(Kind.TWINS, names[0], cures=(KeepOne(names),))) if vital else []
         yield Finding("package-clash", "error" if vital else "warning", names[0], message, tuple(fixes))
-
-
-def _inside(file: str, modules: tuple[str, ...]) -> bool:
-    return any(file.startswith((f"{module}/", f"{module}.")) for module in modules)

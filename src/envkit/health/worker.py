@@ -40,10 +40,10 @@ MOST_OUTPUT = 64 << 20
 _KEPT_OUTPUT = 60000
 _VARIABLES = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
 # What packages ship by mistake, or for their own development.
-_NOT_FOR_IMPORT = re.compile(
-    r"(^|\.)(_.*|tests?(_.*)?|.*_tests?|testing|docs?|examples?|samples|demos?|benchmarks?|scripts|tools|setup|conftest"
-    r"|build|bin|sitecustomize)($|\.)|__mypyc$"
+_JUNK = (
+    r"(tests?(_\w*)?|\w*_tests?|testing|docs?|examples?|samples|demos?|benchmarks?|scripts|tools|setup|conftest|build)"
 )
+_NOT_FOR_IMPORT = re.compile(r"(^|\.)(_.*|bin|sitecustomize|" + _JUNK + r")($|\.)|__mypyc$")
 
 # Nothing but the module is imported before it fails, since an import of our own could hide the fault.
 _IMPORT = """
@@ -77,13 +77,26 @@ finally:
 # What is installed
 
 
-def _modules(distributions: "list[Distribution]") -> "dict[Distribution, list[str]]":
-    """Each distribution's outermost modules. In a namespace, such as `google`, those are further down."""
+def _namespace_markers(distributions: "list[Distribution]") -> "set[str]":
+    """Each `__init__.py` that only opens a folder to several packages: it says so, or is shared and has no code."""
     inits = Counter(
-        path for each in distributions for key, path in each.paths.items() if key.count("/") < 3 and "/__init__." in key
+        path
+        for each in distributions
+        for key, path in each.paths.items()
+        if key.count("/") < 3 and "/__init__.py" in key
     )
-    namespaces = {path for path, count in inits.items() if count > 1 and len(probe._read(path)) < 1000}
-    namespaces = {path for path in namespaces if not re.search(rb"(?m)^from \.", probe._read(path))}
+    markers = set()
+    for path, count in inits.items():
+        if count > 1 or os.path.dirname(path).rpartition("-packages")[2].count(os.sep) == 1:
+            text = probe._read(path)
+            opens = len(text) < 2000 and re.search(b"extend_path|declare_namespace", text)
+            if opens or (count > 1 and not re.sub(rb'(?s)#[^\n]*|""".*?"""|\s', b"", text)):
+                markers.add(path)
+    return markers
+
+
+def _modules(distributions: "list[Distribution]", namespaces: "set[str]") -> "dict[Distribution, list[str]]":
+    """Each distribution's outermost modules. In a namespace, such as `google`, those are further down."""
     found = {}
     for each in distributions:
         keys = [key for key in each.paths if key.endswith(probe._CODE) and not key.startswith((".", "source:"))]
@@ -151,16 +164,18 @@ def _with_conda_files(distributions: "list[Distribution]") -> "set[Distribution]
     return of_conda
 
 
-def _clashes(distributions: "list[Distribution]") -> "dict[str, list[str]]":
-    """By pair of packages, the files that both installed and that differ."""
+def _clashes(distributions: "list[Distribution]", namespaces: "set[str]") -> "dict[str, dict[str, bool]]":
+    """By pair of packages, the code that both installed, and whether their copies of each file differ."""
     first: "dict[str, Distribution]" = {}
-    clashes: "dict[str, list[str]]" = {}
+    clashes: "dict[str, dict[str, bool]]" = {}
     for each in distributions:
         for key, claim in each.claims.items():
-            other = first.setdefault(each.paths.get(key, key), each)
-            if other.name != each.name and other.claims.get(key) != claim and not key.startswith("."):
-                clashes.setdefault(" ".join(sorted([other.name, each.name])), []).append(key)
-    return {pair: sorted(keys, key=lambda key: (not key.endswith(probe._CODE), key)) for pair, keys in clashes.items()}
+            path = each.paths.get(key, key)
+            other = first.setdefault(path, each)
+            is_code = key.endswith(probe._CODE) and not key.startswith(".") and path not in namespaces
+            if other.name != each.name and is_code and not re.match(_JUNK + "[/.]", key):
+                clashes.setdefault(" ".join(sorted([other.name, each.name])), {})[key] = other.claims.get(key) != claim
+    return clashes
 
 
 def _requirements(each: "Distribution") -> "list[str]":
@@ -361,6 +376,7 @@ def examine(alive: "Callable[[], None]", imports: "list[str]", roots: bool, seco
     found = probe._distributions(probe._folders())
     distributions = list({each.name: each for each in reversed(found)}.values())
     of_conda = _with_conda_files(distributions)
+    namespaces = _namespace_markers(distributions)
     packages = {
         each.name: {
             "version": each.version,
@@ -370,7 +386,7 @@ def examine(alive: "Callable[[], None]", imports: "list[str]", roots: bool, seco
             "roots": each.roots,
             "installer": "conda" if each in of_conda else each._text("INSTALLER").strip(),
         }
-        for each, modules in _modules(distributions).items()
+        for each, modules in _modules(distributions, namespaces).items()
     }
     # A base Python's own packages show through a venv that allows it, but nobody asked for them.
     own = [each for each in distributions if each.editable or not _of_base(each.folder)]
@@ -405,7 +421,7 @@ def examine(alive: "Callable[[], None]", imports: "list[str]", roots: bool, seco
         "machine": probe.machine(),
         "cpu_level": probe._cpu_level(),
         "packages": packages,
-        "clashes": _clashes(distributions) if roots else {},
+        "clashes": _clashes(distributions, namespaces) if roots else {},
         "imports": results,
         "command": {
             "loader": {"copies": _copies(output, files)},
