@@ -2,12 +2,13 @@ import json
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
 
-from envkit import Lock, UndeterminedError, capture, ensure_env, fingerprint
+from envkit import InputError, Lock, UndeterminedError, capture, compare, ensure_env, fingerprint
 from tests.support.machine import codes, envkit
 from tests.support.packages import make_project, make_wheel
 
@@ -137,3 +138,44 @@ def test_a_failing_index_is_no_reason_to_leave_a_package_out(index, install):
     index.faults["simple"] = 403
     with pytest.raises(UndeterminedError):
         capture("env")
+
+
+@pytest.mark.parametrize("member", ["alpha-1.0.dist-info/METADATA", "alpha/__init__.py"])
+def test_a_wheel_that_was_published_with_a_wrong_record_is_not_called_edited(install, member):
+    wheel = make_wheel("wheels", "alpha")
+    with zipfile.ZipFile(wheel) as archive:
+        members = {name: archive.read(name) + b"\n" * (name == member) for name in archive.namelist()}
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    install("alpha", "--find-links", "wheels")
+    lock = capture("env", find_links=["wheels"])
+    assert lock.report.findings == ()
+    if "METADATA" in member:  # which needs no wheel at hand
+        assert compare(lock, "./env").ok
+    (site_packages() / member).write_bytes(members[member] + b"\n")
+    assert f"changed after it was installed: {member}" in str(capture("env", find_links=["wheels"]).report)
+
+
+def test_a_lock_overwrites_only_its_own_kind(index, install):
+    index.add("alpha")
+    install("alpha")
+    lock = capture("env")
+    others = {
+        "pyproject.toml": '[project]\nname = "app"\n',
+        "ruff.toml": "line-length = 120\n",
+        "train.py": "import torch\n",
+        "uv.lock": "version = 1\n",
+        "README.md": "# App\n",
+        "LICENSE.txt": "MIT License\n\nPermission is hereby granted\n",
+    }
+    for name, text in others.items():
+        Path(name).write_text(text)
+        with pytest.raises(InputError, match="it exists, and is not a"):
+            lock.write(name)
+        assert Path(name).read_text() == text
+    Path("requirements.txt").write_text("# the old pins\nalpha >= 0.9\nbeta[extra]\n")
+    Path("job.lock").touch()
+    for name in ("requirements.txt", "job.lock", "pylock.toml") * 2:
+        lock.write(name)
+        assert "sha256" in Path(name).read_text()

@@ -106,7 +106,9 @@ def test_a_job_with_no_home_that_it_can_write(index, tmp, home):
     require(shutil.which("unshare") and not subprocess.call([*as_a_stranger, "true"]), "no user namespaces")
     index.add("alpha")
     write("requirements.txt", "alpha\n")
-    environ = {name: value for name, value in os.environ.items() if name not in ("HOME", "ENVKIT_STORE")}
+    unset = ("HOME", "ENVKIT_STORE", "UV_NO_CONFIG")
+    environ = {name: value for name, value in os.environ.items() if name not in unset}
+    environ |= {"PIP_CONFIG_FILE": "absent.conf", "PIP_EXTRA_INDEX_URL": index.url}  # so that the user's is looked for
     store = ["--store", str(tmp / "store")] if home else []
     for words in (
         ["bundle", "requirements.txt", "-o", "a.envkit"],

@@ -1,16 +1,18 @@
 """How two identities differ. Every difference that can change what runs is an error."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
 from envkit._model.report import Finding
+from envkit._model.text import join_words
 from envkit.fingerprints.fingerprint import Fingerprint
-from envkit.fingerprints.flaws import added_strays, flaws, hidden_by, strays
 from envkit.fingerprints.probing import applies
 from envkit.fingerprints.reports import SAME_LOCK, beside, error, few, file_differences, some
 
 _SOURCE = "source:"
+# It only hands crashes to Ubuntu's bug reporter, if that is installed. An edited one is a stray like any other.
+_DEBIANS_SITECUSTOMIZE = ("sitecustomize.py", "Q9gRJdkjdrGmnVOnESagQc")
 
 
 def identity_differences(head: Fingerprint, worker: Fingerprint) -> list[Finding]:
@@ -42,7 +44,7 @@ class _Pair:
             yield from self._package(name)
         yield from self._conda()
         for side, this, other in (("worker", self.worker, self.head), ("head", self.head, self.worker)):
-            yield from flaws(this, other, side)
+            yield from install_faults(this, other, side)
         yield from strays(self.head, self.worker, hidden_by(self.head, shadowed) | hidden_by(self.worker, shadowed))
 
     def _interpreter(self) -> Iterator[Finding]:
@@ -200,3 +202,63 @@ def _needed_only_on(this: Fingerprint, other: Fingerprint) -> set[str]:
     }:
         conditional |= more
     return conditional
+
+
+def install_faults(this: Fingerprint, other: Fingerprint | None, side: str) -> Iterator[Finding]:
+    """Shadowed packages, duplicate metadata and shared files of `this`, called `side`, that `other` does not have."""
+    for name, module in _unshared(this, other, "shadows"):
+        folder, package = this.context["shadows"].get(name), this.context["packages"].get(name, {})
+        version = f", which has version {package['version']}" if package and package["location"] == folder else ""
+        lines = [f"{name} is shadowed on the {side}: `import {module}` finds the copy in {folder}{version}"]
+        fixes = "remove that copy", "or take its folder off PYTHONPATH; for the user site, set PYTHONNOUSERSITE=1"
+        yield error("package-shadowed", name, lines, *fixes)
+    for name, versions in _unshared(this, other, "duplicates"):
+        folder = this.context["packages"].get(name, {}).get("location")
+        lines = [f"{name} has metadata for {join_words(versions)} on the {side}, in {folder}"]
+        fix = f"delete its leftover .dist-info or .egg-info there, then reinstall {name}"
+        yield error("package-duplicate", name, lines, fix)
+    for pair, files in _unshared(this, other, "overlaps"):
+        names = pair.split()
+        lines = [f"{join_words(names)} own the same files on the {side}, so the last one installed wins", *few(files)]
+        yield error("package-duplicate", ", ".join(names), lines, "uninstall both, then install the one that you need")
+
+
+def added_strays(fingerprint: Fingerprint) -> dict[str, str]:
+    """The stray files with their hashes, without the sitecustomize.py that comes with Debian's Python."""
+    return dict(sorted(fingerprint.identity["strays"].items() - {_DEBIANS_SITECUSTOMIZE}))
+
+
+def is_metadata(file: str) -> bool:
+    """Publishers edit these files after RECORD is written, as in torch 1.11.0, and nothing in them runs."""
+    return file.endswith((".dist-info/METADATA", ".dist-info/WHEEL"))
+
+
+def hidden_by(fingerprint: Fingerprint, names: Collection[str]) -> set[str]:
+    """The modules that shadow these packages."""
+    return {module for name, module in fingerprint.identity["shadows"].items() if name in names}
+
+
+def strays(head: Fingerprint, worker: Fingerprint, explained: Collection[str]) -> Iterator[Finding]:
+    """One finding for each top-level name with stray files that differ, apart from the `explained` modules."""
+    by_top: dict[str, list[tuple[str, str]]] = {}
+    for file, how in file_differences(added_strays(head), added_strays(worker)).items():
+        by_top.setdefault(file.partition("/")[0], []).append((file, how))
+    for top, files in by_top.items():
+        if top.partition(".")[0] in explained and not top.endswith(".pth"):
+            continue
+        file, how = files[0]
+        folder = (head if file not in added_strays(worker) else worker).context["strays"].get(top)
+        if len(files) == 1:
+            subject, lines = file, [f"{file} belongs to no package and can be loaded from {folder}: {how}"]
+        else:
+            subject, lines = (
+                top,
+                [f"{len(files)} files under {top} belong to no package and can be loaded from {folder}"],
+            )
+            lines += few([f"{file}: {how}" for file, how in files])
+        yield error("stray-file", subject, lines, "remove it, or make it the same on both")
+
+
+def _unshared(this: Fingerprint, other: Fingerprint | None, part: str) -> list[tuple[str, list[str]]]:
+    shared = other.identity[part] if other else {}
+    return [(name, value) for name, value in sorted(this.identity[part].items()) if shared.get(name) != value]

@@ -8,8 +8,7 @@ from packaging.utils import canonicalize_version
 
 from envkit._model.report import Finding
 from envkit.fingerprints.fingerprint import Fingerprint
-from envkit.fingerprints.flaws import added_strays, flaws
-from envkit.fingerprints.identity import version_finding
+from envkit.fingerprints.identity import added_strays, install_faults, is_metadata, version_finding
 from envkit.fingerprints.reports import error, few, some, warning
 
 _REBUILD = "or build the environment from the lock: `envkit ensure LOCK`"
@@ -26,7 +25,7 @@ def against_pins(pins: Sequence[Package], worker: Fingerprint) -> Iterator[Findi
             expected = str(pin.version or "pinned") if pin else None
             finding = version_finding(name, expected, found and found["version"], where="in the lock")
             yield replace(finding, fixes=(*finding.fixes, _REBUILD))
-    yield from flaws(worker, None, "worker")
+    yield from install_faults(worker, None, "worker")
     if strays := [*added_strays(worker)]:
         # A lock says nothing of other files, so they are no error.
         lines = ["files that belong to no package can be loaded on the worker", *few(strays)]
@@ -39,8 +38,7 @@ def _same_version(pin: Package, found: str) -> bool:
 
 def _content(pin: Package, worker: Fingerprint) -> Iterator[Finding]:
     found = worker.context["packages"][pin.name]
-    # Publishers edit these after RECORD is written, as in torch 1.11.0, and nothing in them runs.
-    if any(not file.endswith((".dist-info/METADATA", ".dist-info/WHEEL")) for file in found["altered"]):
+    if any(not is_metadata(file) for file in found["altered"]):
         lines = [f"{pin.name} {found['version']} was changed after it was installed on the worker"]
         fix = f"reinstall {pin.name}, bypassing the installer's cache"
         yield error("package-content", pin.name, lines + few(found["altered"]), fix, _REBUILD)

@@ -21,7 +21,7 @@ from envkit._model.report import Finding, Report
 from envkit._model.spec import Requirement
 from envkit._model.target import PythonVersion, Target
 from envkit._model.text import join_words
-from envkit.formats.detection import CONDA_SUFFIXES, Format, InputFile, open_input
+from envkit.formats.detection import CONDA_SUFFIXES, Format, InputFile, open_input, require_replaceable
 from envkit.formats.packages import Edges, LockedPackage, absolute_path, noted, relative_path, with_paths
 from envkit.formats.selection import Gap, Selection, choose_file, conda_gaps, why_no_wheel
 
@@ -106,11 +106,16 @@ class Lock:
         A name that ends in `.txt` gets hashed requirements, for a pip that cannot read a lock.
 
         Raises:
-            InputError: The name is of another format, or the file cannot be written.
+            InputError: The name is of another format, a file of another kind has it, or it cannot be written.
         """
         self.require_name(path, conda=self.conda is not None)
         moved = self._moved(Path(path).absolute().parent)
-        text = Format.PINNED.module.dumps(moved) if Path(path).suffix == ".txt" else moved.verbatim()
+        if Path(path).suffix == ".txt":
+            require_replaceable(path, Format.REQUIREMENTS, "a requirements file")
+            text = Format.PINNED.module.dumps(moved)
+        else:
+            require_replaceable(path, Format.CONDA_LOCK if self.conda else Format.PYLOCK, "a lock of this format")
+            text = moved.verbatim()
         write_result(path, text.encode())
 
     @staticmethod

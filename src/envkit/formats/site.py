@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from envkit._model.errors import bad_input
 from envkit._model.files import MEGABYTE, read_text
+from envkit._model.folders import home_folder
 from envkit.formats.build_settings import config_settings, constraint_files, read_setting
 from envkit.formats.settings import Layer, existing_certificate, number, upload_limit
 from envkit.formats.variables import Variables
@@ -103,9 +104,12 @@ def _configuration_files(variables: Variables) -> list[Path]:
 
     for name in ("HOME", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS"):
         variables.get(name)
-    home = Path(os.path.expanduser("~"))
+    home = Path(home_folder() or os.devnull)
     machine = [*map(Path, platformdirs.site_config_dir("pip", False, multipath=True).split(os.pathsep))]
-    user = platformdirs.user_config_path("pip", False, roaming=True)
+    try:
+        user = platformdirs.user_config_path("pip", False, roaming=True)
+    except RuntimeError:  # there is no home folder
+        user = Path(os.devnull)
     if sys.platform == "win32":
         filename, legacy = "pip.ini", home / "pip"
     else:

@@ -1,5 +1,7 @@
 """`capture`: a working environment as a lock that another machine can install."""
 
+import base64
+import contextlib
 import dataclasses
 import logging
 import os
@@ -10,21 +12,26 @@ from typing import Any
 from packaging.pylock import Package, Pylock
 from packaging.specifiers import SpecifierSet
 
+from envkit._index.http import Client
+from envkit._index.metadata import member_hashes
 from envkit._index.order import default_index
 from envkit._interpreters import find_interpreter
 from envkit._model.conda import ARCHIVE_NAME, CondaPackage, dependency_table, subdir_of
-from envkit._model.errors import failure
+from envkit._model.errors import EnvkitError, failure
 from envkit._model.files import StrPath
+from envkit._model.indexes import IndexSettings
 from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions
+from envkit._model.releases import File
 from envkit._model.report import Finding, Report
 from envkit._model.target import Target
 from envkit._model.text import counted, join_some, join_words
 from envkit._model.urls import url_filename
+from envkit._probe import HASH_LENGTH
 from envkit._solver.catalog import Catalog
 from envkit._uv.installer import wheel_name
 from envkit.fingerprints import Fingerprint
-from envkit.fingerprints.flaws import added_strays
+from envkit.fingerprints.identity import added_strays, is_metadata
 from envkit.fingerprints.probing import take_fingerprint
 from envkit.formats.detection import Format, sniff
 from envkit.formats.lock import Lock
@@ -34,6 +41,8 @@ from envkit.locks import markers
 from envkit.locks.origins import Installed, Tracer, not_reproducible
 
 logger = logging.getLogger(__name__)
+
+_MOST_LOOKUPS = 20
 
 
 def capture(python: StrPath | Fingerprint | None = None, **options: Unpack[SpecOptions]) -> Lock:
@@ -64,7 +73,8 @@ def capture(python: StrPath | Fingerprint | None = None, **options: Unpack[SpecO
     with Catalog(settings) as catalog:
         tracer = Tracer(catalog, target)
         packages = tracer.entries(installed)
-    findings = [*tracer.findings, *_beyond_packages(fingerprint, installed)]
+    edits = _edited_packages(fingerprint, installed, packages, settings)
+    findings = [*tracer.findings, *edits, *_beyond_packages(fingerprint)]
     lock = Lock(
         _pylock(packages, target, tracer.left_out, _build_table(packages, installed)), Path.cwd(), Report(findings)
     )
@@ -133,15 +143,38 @@ def _with_conda(wheels: Lock, records: Mapping[str, Mapping[str, Any]], target: 
     return dataclasses.replace(lock, report=Report(findings))
 
 
-def _beyond_packages(fingerprint: Fingerprint, installed: list[Installed]) -> Iterator[Finding]:
+def _edited_packages(
+    fingerprint: Fingerprint, installed: list[Installed], locked: list[Package], settings: IndexSettings
+) -> Iterator[Finding]:
+    """A file that differs from RECORD was not edited if the wheel itself holds it so."""
+    wheels = {str(package.name): package.wheels[0] for package in locked if package.wheels}
+    for package in installed:
+        if not package.facts["altered"] or package.is_seed or package.facts["editable"]:
+            continue
+        published: Mapping[str, str] = {}
+        members = [file for file in package.facts["altered"] if not file.startswith("../")][:_MOST_LOOKUPS]
+        if wheel := wheels.get(package.name):
+            file = File(wheel.filename, Path(wheel.path).absolute().as_uri() if wheel.path else wheel.url or "")
+            with contextlib.closing(Client(settings)) as client, contextlib.suppress(EnvkitError):
+                published = member_hashes(client, file, members)
+        found = fingerprint.identity["packages"][package.name]["files"]
+        if edited := [
+            name
+            for name in package.facts["altered"]
+            if not (_is_hash_of(found.get(name), published[name]) if name in published else is_metadata(name))
+        ]:
+            message = f"{package} was changed after it was installed: {join_some(edited)}"
+            fix = "make the change in a fork, or set it from outside the package"
+            yield not_reproducible(package.name, message, fix)
+
+
+def _is_hash_of(recorded: str | None, sha256: str) -> bool:
+    return recorded == base64.urlsafe_b64encode(bytes.fromhex(sha256)).decode()[:HASH_LENGTH]
+
+
+def _beyond_packages(fingerprint: Fingerprint) -> Iterator[Finding]:
     """What shapes the environment, and no lock of wheels can hold."""
     identity = fingerprint.identity
-    for package in installed:
-        if package.facts["altered"] and not package.is_seed and not package.facts["editable"]:
-            message = f"{package} was changed after it was installed: {join_some(package.facts['altered'])}"
-            yield not_reproducible(
-                package.name, message, "make the change in a fork, or set it from outside the package"
-            )
     if strays := added_strays(fingerprint):
         message = f"files that belong to no package are importable: {join_some(strays)}"
         yield not_reproducible("stray files", message, "remove them, or install them as a package")
