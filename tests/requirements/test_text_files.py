@@ -185,18 +185,20 @@ def test_an_include_that_is_a_url_needs_a_fetcher():
     assert "local one" in refusal(["-r https://example.org/r"], fetch=lambda *_: b"-r file:///etc/hostname")
 
 
-def test_variables_are_filled_in_and_only_those_without_secrets_are_noted(monkeypatch):
+def test_variables_are_filled_in_and_noted_without_their_secrets(monkeypatch):
     values = {"WHO": "ada", "PW": "s3/cr@t", "HOST": "example.org", "V": "1.2", "Q": "hush", "MY_TOKEN": "0123456789"}
     for name, value in values.items():
         monkeypatch.setenv(name, value)
     spec = load_spec(
         ["-i https://${WHO}:${PW}@${HOST}/${MY_TOKEN}/", "a==${V}", "b @ https://${HOST}/b.zip?token=${Q}"]
     )
-    assert spec.indexes.index_url == "https://ada:s3%2Fcr%40t@example.org/0123456789/"
+    assert spec.indexes.index_url == "https://ada:s3%2Fcr%40t@example.org/${MY_TOKEN}/"
     assert str(spec.requirements[0]) == "a==1.2"
     assert {name: spec.variables[name] for name in values if name in spec.variables} == {
         "HOST": "example.org",
         "V": "1.2",
+        "Q": "****",
+        "MY_TOKEN": "****",
     }
     assert not any(secret in repr(spec) for secret in ("ada", "cr%40t", "hush", "0123456789"))
 

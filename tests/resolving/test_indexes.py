@@ -90,13 +90,6 @@ def test_the_default_index_is_pips():
     assert default_index() == f"{PyPI.simple_url}/"
 
 
-def test_a_token_in_an_address_is_locked_as_its_variable(index, monkeypatch):
-    wheel = index.add("lib")
-    monkeypatch.setenv("INDEX_TOKEN", wheel.name[:12])
-    monkeypatch.setenv("GIT_AUTHOR_NAME", "none-any")
-    assert resolve(["lib"]).pylock.packages[0].wheels[0].url.endswith("/files/${INDEX_TOKEN}none-any.whl")
-
-
 def test_netrc(make_index):
     index = make_index(login=("robot", "s3cret-value"))
     index.add("lib")

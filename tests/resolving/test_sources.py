@@ -1,23 +1,24 @@
 """A package comes from the source that pip would take, whole, or not at all."""
 
+import bz2
+import gzip
 import hashlib
 import json
 import os
 import ssl
 import subprocess
 import sys
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import trustme
 
-from envkit import EnvkitError, InputError, UndeterminedError, resolve
+from envkit import EnvkitError, InputError, UndeterminedError, ensure_env, explain, resolve
 from envkit._index import listings, pages
 from envkit._index.tls import SharedContext
 from tests.support.machine import codes
+from tests.support.packages import make_sdist
 
 SIGN_IN = b'<title>Sign in</title><a href="/terms-2024.html">Terms</a><form><input type="password"></form>'
 
@@ -30,32 +31,6 @@ def pips_pins(*arguments):
     command = [sys.executable, "-m", "pip", "install", "-q", "--dry-run", "--ignore-installed", "--report", "-"]
     report = json.loads(subprocess.run([*command, *arguments], capture_output=True, check=True).stdout)
     return {item["metadata"]["name"]: item["metadata"]["version"] for item in report["install"]}
-
-
-@pytest.fixture
-def serve():
-    """Starts a server whose `answer(path)` gives a status, headers and the body's chunks; returns its index URL."""
-    servers = []
-
-    def start(answer):
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
-                status, headers, chunks = answer(self.path)
-                self.send_response_only(status)
-                for header in headers.items():
-                    self.send_header(*header)
-                self.end_headers()
-                self.wfile.writelines(chunks)
-
-        servers.append(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
-        servers[-1].handle_error = lambda *_: None
-        threading.Thread(target=servers[-1].serve_forever, args=(0.01,), daemon=True).start()
-        return f"http://127.0.0.1:{servers[-1].server_port}/simple/"
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
 
 
 @pytest.mark.parametrize("option", ["extra_index_url", "find_links"])
@@ -102,7 +77,7 @@ def test_an_endless_listing_is_cut_off(serve, monkeypatch):
     with pytest.raises(UndeterminedError, match=f"limit of {listings.LARGEST_LISTING // 10**6} MB"):
         resolve(["lib"], index_url=endless)
     monkeypatch.setenv("PIP_TIMEOUT", "0.5")
-    monkeypatch.setattr("envkit._index.http._TIMEOUTS_FOR_A_BODY", 1)
+    monkeypatch.setattr("envkit._index.session._TIMEOUTS_FOR_A_BODY", 1)
     trickle = serve(lambda _: (200, {}, iter(lambda: time.sleep(0.01) or b" " * 10_000, None)))
     with pytest.raises(UndeterminedError, match="still sending"):
         resolve(["lib"], index_url=trickle)
@@ -233,3 +208,57 @@ def test_the_keyring(make_index, keyring, monkeypatch, user):
     monkeypatch.setenv("PIP_KEYRING_PROVIDER", "disabled")
     with pytest.raises(UndeterminedError, match="401"):
         resolve(["lib"], index_url=url)
+
+
+@pytest.mark.parametrize("user", ["robot@", ""])
+def test_the_keyring_serves_an_install_too(make_index, keyring, user):
+    index = make_index(login=("robot", "s3cret-value"))
+    index.add("lib")
+    resolve(["lib"], index_url=index.url.replace("//", f"//{user}")).write("pylock.toml")
+    with ensure_env("pylock.toml", index_url=index.url.replace("//", f"//{user}")) as env:
+        assert list(Path(env.path).rglob("lib-1.0.dist-info"))
+
+
+@pytest.mark.parametrize("form", ["lib --hash=sha512:{sha512}", "lib @ {url}#sha512={sha512}", "lib @ {url}#md5={md5}"])
+def test_a_requirements_hash_of_any_kind_is_checked(index, form):
+    wheel = index.add("lib")
+
+    def line(data):
+        digests = {name: hashlib.new(name, data).hexdigest() for name in ("md5", "sha512")}
+        return form.format(url=index.file_url(wheel), **digests)
+
+    assert pins([line(wheel.read_bytes())]) == {"lib": "1.0"}
+    with pytest.raises(EnvkitError, match="hash-mismatch"):
+        resolve([line(b"another file")])
+
+
+def test_a_release_in_an_older_kind_of_archive_installs(index):
+    packed = make_sdist(index.folder, "old")
+    repacked = packed.with_name("old-1.0.tar.bz2")
+    repacked.write_bytes(bz2.compress(gzip.decompress(packed.read_bytes())))
+    index.publish("old", repacked)
+    assert codes(explain(["old==1.0"]), "error") == []
+    resolve(["old==1.0"]).write("pylock.toml")
+    with ensure_env("pylock.toml") as env:
+        assert list(Path(env.path).rglob("old-1.0.dist-info"))
+
+
+QUARANTINED = {
+    "application/json": b'{"files": [], "project-status": {"status": "quarantined", "reason": "malware"}}',
+    "text/html": b'<meta name="pypi:project-status" content="quarantined">',
+}
+
+
+@pytest.mark.parametrize("kind", QUARANTINED)
+def test_a_quarantined_project_is_not_a_missing_one(index, serve, kind):
+    index.add("lib")
+    first = serve(lambda _: (200, {"Content-Type": kind}, [QUARANTINED[kind]]))
+    (finding,) = explain(["lib"], extra_index_url=first).findings
+    assert (finding.code, "is quarantined" in finding.message) == ("no-such-version", True)
+
+
+def test_a_project_of_eggs_is_not_a_missing_one(index):
+    (index.folder / "lib-1.0-py2.7.egg").touch()
+    index.publish("lib", index.folder / "lib-1.0-py2.7.egg")
+    (finding,) = explain(["lib"]).findings
+    assert (finding.code, "lib-1.0-py2.7.egg" in finding.message) == ("no-such-version", True)

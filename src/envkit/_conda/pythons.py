@@ -115,4 +115,5 @@ def _no_such_python(offered: list[PythonVersion], wanted: PythonVersion, refusal
 def _package(record: "RepoDataRecord") -> CondaPackage:
     depends = dependency_table(record.depends)
     sha256, md5 = (record.sha256 or b"").hex(), (record.md5 or b"").hex()
-    return CondaPackage(record.name.normalized, str(record.version), storable_address(record.url), sha256, md5, depends)
+    url = storable_address(record.url, [python_channel()])
+    return CondaPackage(record.name.normalized, str(record.version), url, sha256, md5, depends)

@@ -10,7 +10,7 @@ _LIMIT = 10 * MEGABYTE
 
 def fetch_include(url: str, settings: IndexSettings) -> bytes:
     """The file's bytes, cut just past the limit on a spec's size so that the reader refuses it."""
-    from envkit._index.http import Client  # few specs need it, and it is slow to import
+    from envkit._index.session import Session  # few specs need it, and it is slow to import
 
-    with contextlib.closing(Client(settings)) as client:
-        return client.get(url, lambda response: client.read(response, _LIMIT)) or b""
+    with contextlib.closing(Session(settings)) as session:
+        return session.get(url, lambda response: session.read(response, _LIMIT)) or b""

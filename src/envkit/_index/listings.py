@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import logging
+import math
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -11,17 +12,17 @@ from urllib.parse import urlsplit
 import requests
 
 from envkit._index import cache, pages
-from envkit._index.http import LOGIN_FIX, Client, ForbiddenError, open_local
 from envkit._index.pages import Listing, named_file
+from envkit._index.session import LOGIN_FIX, ForbiddenError, Session, open_local
 from envkit._model.errors import EnvkitError, error_for, failure
 from envkit._model.files import MEGABYTE
 from envkit._model.indexes import Index
 from envkit._model.releases import File
 from envkit._model.report import Report
-from envkit._model.text import storable_url
-from envkit._model.urls import local_path, url_filename, without_login
+from envkit._model.secrets import as_written, is_masked, storable_link, storable_url, url_identity
+from envkit._model.urls import local_path, url_filename
 
-__all__ = ["linked_files", "named_file", "project_listing"]
+__all__ = ["linked_files", "listing_at", "named_file", "project_listing"]
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,14 @@ _HEADERS = {
 _FORBIDDEN_MEANS_ABSENT = ("download.pytorch.org",)
 
 
-def project_listing(client: Client, index: Index, name: str, max_age: float) -> Listing:
+def listing_at(session: Session, index: Index, name: str) -> Listing:
+    """What an index or a find-links location lists for a project now."""
+    if index.flat:
+        return Listing(linked_files(session, index.url, 0).get(name, []))
+    return project_listing(session, index, name, 0)
+
+
+def project_listing(session: Session, index: Index, name: str, max_age: float) -> Listing:
     """What `index` lists for a project; no files if it does not know it. A copy up to `max_age` seconds old will do."""
     if folder := local_path(index.url):
         page = folder / name / "index.html"
@@ -43,19 +51,19 @@ def project_listing(client: Client, index: Index, name: str, max_age: float) -> 
     root, mark, query = index.url.partition("?")
     absent = {404, 410, *index.absent_statuses, *[403] * (urlsplit(root).hostname in _FORBIDDEN_MEANS_ABSENT)}
     try:
-        return _remote_page(client, f"{root}{name}/{mark}{query}", name, max_age, absent)
+        return _remote_page(session, f"{root.rstrip('/')}/{name}/{mark}{query}", name, max_age, absent)
     except EnvkitError as error:
         raise _with_switch(error, index) from None
 
 
-def linked_files(client: Client, location: str, max_age: float) -> dict[str, list[File]]:
+def linked_files(session: Session, location: str, max_age: float) -> dict[str, list[File]]:
     """The files at a find-links location, by project."""
     path = local_path(location)
     if pages.split_filename(url_filename(location)):
         files = [named_file(location)]
     elif path is None:
         try:
-            files = _remote_page(client, location, None, max_age, absent=set()).files
+            files = _remote_page(session, location, None, max_age, absent=set()).files
         except EnvkitError as error:
             raise _with_switch(error, Index(location, flat=True)) from None
     elif path.exists():
@@ -97,21 +105,29 @@ def _local_page(page: Path) -> Listing:
         return _parsed(page.as_uri(), page.as_uri(), file.read(LARGEST_LISTING + 1), "text/html", None)
 
 
-def _remote_page(client: Client, url: str, project: str | None, max_age: float, absent: set[int]) -> Listing:
+def _remote_page(session: Session, url: str, project: str | None, max_age: float, absent: set[int]) -> Listing:
     def receive(response: requests.Response) -> tuple[str, bytes, str]:
-        return response.url, client.read(response, LARGEST_LISTING), response.headers.get("Content-Type", "")
+        return response.url, session.read(response, LARGEST_LISTING), response.headers.get("Content-Type", "")
 
-    key = f"files {without_login(url)}"
+    key = f"files {url_identity(url)}"
     if max_age and (cached := cache.recall(key, max_age)):
         rows, quarantine = json.loads(cached)
-        return Listing([File(*row) for row in rows], quarantine)
-    page = client.get(url, receive, headers=_HEADERS, absent=absent)
-    listing = _parsed(url, *page, project) if page else Listing([])
-    files = listing.files
-    if storable_url(url) != without_login(url):  # its links hold a secret
-        files = [file._replace(url=storable_url(file.url)) for file in files]
-    cache.remember(key, json.dumps([files, listing.quarantine]).encode())
-    return listing
+        # A signed link is cached without its signature. It serves only offline, where nothing is fetched anyway.
+        if max_age == math.inf or not any(is_masked(row[1]) for row in rows):
+            return Listing([File(*row) for row in rows], quarantine)
+    page = session.get(url, receive, headers=_HEADERS, absent=absent)
+    files, quarantine = _parsed(url, *page, project) if page else Listing([])
+    files = [_without_variables(file) for file in files]
+    if "${" in url:
+        files = [file._replace(url=as_written(file.url, url)) for file in files]
+    stored = [file._replace(url=storable_link(file.url)) if "?" in file.url else file for file in files]
+    cache.remember(key, json.dumps([stored, quarantine]).encode())
+    return Listing(files, quarantine)
+
+
+def _without_variables(file: File) -> File:
+    """A server's link must not name a variable, whose value it would then be sent."""
+    return file._replace(url=file.url.replace("${", "$%7B")) if "${" in file.url else file
 
 
 def _parsed(url: str, base: str, body: bytes, content_type: str, project: str | None) -> Listing:

@@ -13,7 +13,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from requests.utils import get_netrc_auth
 
 from envkit._model.indexes import IndexSettings
-from envkit._model.text import usable_url
+from envkit._model.secrets import storable_url, usable_url
 from envkit._model.urls import without_login
 
 _KEYRING_SECONDS = 60
@@ -32,6 +32,7 @@ class Logins:
     def __init__(self, settings: IndexSettings) -> None:
         self._provider = settings.keyring_provider
         self._configured = [urlsplit(usable_url(url)) for url in settings.addresses()]
+        self._public = [url for url in settings.addresses() if "${" not in url]
         self._from_netrc: dict[str, Login | None] = {}
         self._from_keyring: dict[SplitResult, Login | None] = {}
         self._asking = threading.Lock()
@@ -56,7 +57,9 @@ class Logins:
         written = _written_login(closest)
         with self._asking:
             if closest not in self._from_keyring and (written is None or written.password is None):
-                services = (without_login(closest.geturl()), closest.netloc.rpartition("@")[2])
+                # An address that holds a token must not become a process's argument.
+                public = [url for url in self._public if urlsplit(url) == closest]
+                services = (*map(storable_url, public), closest.netloc.rpartition("@")[2])
                 found = (_keyring_login(self._provider, service, written and written.user) for service in services)
                 self._from_keyring[closest] = next(filter(None, found), None)
 

@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envkit._model.errors import bad_input, failure
+from envkit._model.secrets import as_written, storable_url, with_variable_names
 from envkit._model.target import PythonVersion, Target
-from envkit._model.text import storable_url
 from envkit._model.urls import url_filename
 
 # conda's platforms, each with the machine that stands for it where nothing more is known: conda-lock's own choice.
@@ -187,8 +187,13 @@ def reached(packages: Mapping[str, CondaPackage], roots: Iterable[str]) -> dict[
     return found
 
 
-def storable_address(url: str) -> str:
-    """A channel's or an archive's address with no login or token, but for those given as `${NAME}`."""
-    url = re.sub(r"\$(\w+)", r"${\1}", url)
+def storable_address(url: str, channels: Iterable[str] = ()) -> str:
+    """A channel's or an archive's address with no login or token, but for those given as `${NAME}`.
+
+    An archive's address gets back the variables of the `channels` that it may have come from.
+    """
+    url = with_variable_names(re.sub(r"\$(\w+)", r"${\1}", url))
+    for channel in channels:
+        url = as_written(url, storable_address(channel))
     stored = url if _LOGIN_BY_VARIABLES.search(url) else storable_url(url)
     return re.sub(r"(://[^/]*)/t/[^/$]+(?=/)", r"\1", stored)

@@ -11,7 +11,7 @@ from urllib.parse import urljoin, urlsplit
 from envkit._model.builds import BuildSettings
 from envkit._model.errors import failure
 from envkit._model.report import Finding
-from envkit._model.text import storable_url
+from envkit._model.secrets import storable_url
 
 if TYPE_CHECKING:
     from packaging.markers import Marker

@@ -2,22 +2,25 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
 from functools import cache
 
-from envkit._index.order import index_urls
 from envkit._model.files import StrPath
 from envkit._model.folders import cache_folder, home_folder
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
+from envkit._model.secrets import usable_url
 from envkit._model.urls import local_path
 
 # These say how uv works, not what it picks. Any other UV_* would be an input that no key covers.
 _KEPT_VARIABLES = ("UV_NO_CACHE", "UV_CONCURRENT_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
 _ACTIVE_ENVIRONMENT = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME")
+# Debian and Alpine, Red Hat, SUSE.
+_SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
 
 # `find_uv_bin` reads these. Before Python 3.12, a second thread can see them half filled in; an import has one thread.
 sysconfig.get_config_vars()
@@ -58,9 +61,11 @@ def uv_environment(settings: IndexSettings | None = None) -> dict[str, str]:
     environ |= {"NO_COLOR": "1", "GIT_TERMINAL_PROMPT": "0", "UV_CACHE_DIR": uv_cache()}
     if settings is None:
         return environ
-    *extra, main = index_urls(settings) or [""]
+    sources = settings.sources()
+    *extra, main = [usable_url(index.url) for index in sources if not index.flat] or [""]
     # pip passes over a find-links folder that is not there, where uv stops.
-    links = [url for url in settings.find_links if (path := local_path(url)) is None or os.path.exists(path)]
+    flat = (usable_url(index.url) for index in sources if index.flat)
+    links = [url for url in flat if (path := local_path(url)) is None or os.path.exists(path)]
     chosen = {
         "UV_DEFAULT_INDEX": main,
         "UV_INDEX": " ".join(extra),
@@ -72,11 +77,20 @@ def uv_environment(settings: IndexSettings | None = None) -> dict[str, str]:
         "UV_HTTP_RETRIES": str(settings.retries),
         "UV_OFFLINE": "1" if settings.offline else "",
         "SSL_CERT_DIR" if settings.cert and os.path.isdir(settings.cert) else "SSL_CERT_FILE": settings.cert,
+        "UV_SYSTEM_CERTS": "1" if not settings.cert and _has_system_certificates() else "",
+        "UV_KEYRING_PROVIDER": settings.keyring_provider != "disabled" and shutil.which("keyring") and "subprocess",
         "SSL_CLIENT_CERT": settings.client_cert,
         "HTTP_PROXY": settings.proxy,
         "HTTPS_PROXY": settings.proxy,
     }
     return environ | {name: value for name, value in chosen.items() if value}
+
+
+def _has_system_certificates() -> bool:
+    """A company's own authority is among these. Left alone, uv trusts only those that it was built with."""
+    if sys.platform in ("win32", "darwin"):
+        return True
+    return any(map(os.path.isfile, _SYSTEM_BUNDLES))
 
 
 def run_uv(

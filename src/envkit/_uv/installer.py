@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import tomli_w
 from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel, Pylock
@@ -19,9 +18,9 @@ from envkit._model.builds import ALL
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.temporary import temporary_folder
-from envkit._model.text import redact, storable_url, usable_url
 from envkit._model.urls import url_filename
 from envkit._uv import messages
+from envkit._uv.access import Access
 from envkit._uv.builds.backend import Builder, MissingModuleError, UnexplainedError
 from envkit._uv.builds.sources import Source
 from envkit._uv.builds.wheels import build
@@ -31,6 +30,8 @@ from envkit._uv.messages import raise_if_disk_full
 from envkit._uv.origins import record_origin
 
 __all__ = ["Installer", "UnexplainedError", "describe", "raise_if_disk_full", "site_packages", "source_file"]
+
+_DOWNLOADS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,56 +89,40 @@ class Installer:
         # uv's "clone" falls back to hard links, while its "copy" clones wherever the file system can.
         arguments = ["pip", "install", "--python", self.path, "--preview-features", "pylock", "--no-deps"]
         arguments += ["--link-mode", "hardlink" if self.hard_links else "copy", "--requirements", "pylock.toml"]
-        arguments += ["--compile-bytecode"] * self.compile_bytecode + ["--no-index"] * self.settings.no_index
+        arguments += ["--compile-bytecode"] * self.compile_bytecode
         arguments += [] if use_cache else ["--no-cache"]
         arguments += [f"--reinstall-package={package.name}" for package in wheels if again]
         # uv would read every find-links location, though all that it can use here is a login.
-        links = tuple(url for url in self.settings.find_links if storable_url(url) != url)
-        environ = uv_environment(dataclasses.replace(self.settings, find_links=links))
+        environ = uv_environment(dataclasses.replace(self.settings, no_index=True, find_links=()))
         if self.cache:
             environ |= {"UV_CACHE_DIR": self.cache, "UV_NO_CACHE": "0"}
-        with temporary_folder() as scratch:
-            usable = [self._without_secrets(_bare(package), Path(scratch)) for package in wheels]
+        with temporary_folder() as scratch, contextlib.closing(Access(self.settings)) as access:
+            with ThreadPoolExecutor(_DOWNLOADS) as pool:
+                usable = [*pool.map(lambda one: _without_secrets(_bare(one), access, Path(scratch)), wheels)]
             pylock = Pylock(lock_version=Version("1.0"), created_by="envkit", packages=usable)
             Path(scratch, "pylock.toml").write_text(tomli_w.dumps(pylock.to_dict()), encoding="utf-8")
-            result = run_uv(arguments, environ, cwd=scratch, timeout=self.time_left(), pass_fds=self.locks)
-            if result.returncode and messages.HASH_MISMATCH.search(result.stderr) and not self.settings.offline:
-                # uv may hold what the address gave earlier, for as long as the server allowed.
-                arguments.append("--refresh")
-                result = run_uv(arguments, environ, cwd=scratch, timeout=self.time_left(), pass_fds=self.locks)
-            if result.returncode:
-                raise self._explain(result.stderr, wheels, Path(scratch))
+            urls = [file.url for file in map(source_file, usable) if file and file.url and not file.path]
+            while True:
+                logins = access.logins(urls)
+                command, given = (arguments, {"UV_INDEX": logins}) if logins else ([*arguments, "--no-index"], {})
+                result = run_uv(command, environ | given, cwd=scratch, timeout=self.time_left(), pass_fds=self.locks)
+                if not result.returncode:
+                    break
+                may_refresh = "--refresh" not in arguments and not self.settings.offline
+                if may_refresh and messages.HASH_MISMATCH.search(result.stderr):
+                    # uv may hold what the address gave earlier, for as long as the server allowed.
+                    arguments.append("--refresh")
+                    continue
+                error = self._explain(result.stderr, wheels, access, Path(scratch))
+                if access.logins(urls) == logins:  # or else the keyring has given a new one
+                    raise error
         with contextlib.suppress(FileNotFoundError):
             os.chmod(os.path.join(self.path, LOCK_FILE), 0o644)  # uv leaves it open to every user's writing
         for package, installed in zip(origins, usable, strict=True):
             if package.directory or package.vcs or package.archive != installed.archive:
                 record_origin(site_packages(self.path), package)
 
-    def _without_secrets(self, package: Package, scratch: Path) -> Package:
-        """Fetch a file whose address is itself secret, which uv would write into its cache and the environment."""
-        file = source_file(package)
-        if file is None or file.url is None or file.path:
-            return package
-        hosts = {urlsplit(url).hostname for url in self.settings.direct_urls if storable_url(url) != url}
-        if redact(usable_url(file.url)) == usable_url(file.url) and urlsplit(file.url).hostname not in hosts:
-            return package
-        path = str(self._download(file, scratch / package.name))
-        if package.wheels:
-            return dataclasses.replace(package, wheels=[dataclasses.replace(package.wheels[0], url=None, path=path)])
-        assert package.archive
-        return dataclasses.replace(package, archive=dataclasses.replace(package.archive, url=None, path=path))
-
-    def _download(self, file: PackageWheel | PackageSdist | PackageArchive, folder: Path) -> Path:
-        from envkit._index.http import Client
-
-        assert file.url
-        folder.mkdir(exist_ok=True)
-        destination = folder / url_filename(file.url)
-        with contextlib.closing(Client(self.settings)) as client:
-            client.download(file.url, destination, file.hashes)
-        return destination
-
-    def _explain(self, output: str, packages: Sequence[Package], scratch: Path) -> EnvkitError:
+    def _explain(self, output: str, packages: Sequence[Package], access: Access, scratch: Path) -> EnvkitError:
         raise_if_disk_full(output, self.path)
         words = messages.uv_words(output)
         named = messages.CULPRIT.search(output)
@@ -154,7 +139,7 @@ class Installer:
             message = f"{subject} needs a file that is not cached, and --offline is set\n{words}"
             return failure("offline", subject, message, "build once without --offline, or use a bundle")
         if file and file.url and not file.path and messages.NOT_DOWNLOADED.search(output):
-            self._download(file, scratch)  # raises the precise cause, which uv gives only as text
+            access.download(file.url, file.hashes, scratch)  # raises the precise cause, which uv gives only as text
         return UnexplainedError(failure("install-failed", subject, f"uv could not install {subject}\n{words}").report)
 
 
@@ -215,6 +200,18 @@ def _against_environment(packages: list[Package], builder: Builder) -> Iterator[
         else:
             waiting.clear()
             yield package, wheel
+
+
+def _without_secrets(package: Package, access: Access, scratch: Path) -> Package:
+    """The package with a local copy in place of a file whose address is itself secret."""
+    file = source_file(package)
+    if file is None or file.url is None or file.path or not access.is_secret(file.url):
+        return package
+    path = str(access.download(file.url, file.hashes, scratch / package.name))
+    if package.wheels:
+        return dataclasses.replace(package, wheels=[dataclasses.replace(package.wheels[0], url=None, path=path)])
+    assert package.archive
+    return dataclasses.replace(package, archive=dataclasses.replace(package.archive, url=None, path=path))
 
 
 def _bare(package: Package) -> Package:

@@ -11,7 +11,7 @@ from packaging.pylock import Package
 from packaging.utils import canonicalize_name
 
 from envkit._model.files import write_atomically
-from envkit._model.text import redact
+from envkit._model.secrets import storable_url
 
 
 def record_origin(sites: Iterable[str], package: Package) -> None:
@@ -33,7 +33,7 @@ def _origin(package: Package) -> dict[str, object]:
         return {"url": url, "dir_info": {"editable": True} if folder.editable else {}}
     where = package.vcs or package.archive
     assert where
-    origin: dict[str, object] = {"url": _file_url(Path(where.path)) if where.path else redact(where.url or "")}
+    origin: dict[str, object] = {"url": _file_url(Path(where.path)) if where.path else storable_url(where.url or "")}
     if vcs := package.vcs:
         revision = vcs.requested_revision or vcs.commit_id
         origin["vcs_info"] = {"vcs": vcs.type, "commit_id": vcs.commit_id, "requested_revision": revision}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from envkit._model.files import decode
-from envkit._model.text import redact
+from envkit._model.secrets import without_logins
 from envkit._model.trees import source_files
 from envkit._store.inventory import digest_of, file_sha256, same_stamp, stamp
 
@@ -58,7 +58,7 @@ def _digest(kind: Kind, path: str) -> str:
         if kind == "text":
             with open(path, "rb") as file:
                 text = decode(file.read(_LONGEST_TEXT))
-            return digest_of(redact(text) if "://" in text else text)
+            return digest_of(without_logins(text))
         return digest_of([(name, _digest("file", os.path.join(path, name))) for name in _project_files(kind, path)])
     except OSError:
         return ABSENT

@@ -17,9 +17,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from envkit._model.errors import failure
+from envkit._model.secrets import url_identity, without_logins
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
-from envkit._model.text import storable_url
 from envkit._model.urls import Reference, local_path
 from envkit._store.entries import Verify
 from envkit._store.inventory import file_sha256
@@ -125,10 +125,10 @@ class Installed:
         """Whether the installer noted this very source. A copy of a local project may be of any age, so it is not."""
         try:
             noted: dict[str, Any] = json.loads(self._text(name, "direct_url.json"))
-            url = storable_url(noted["url"])
+            url = without_logins(noted["url"])
         except (ValueError, KeyError, TypeError):
             return False
-        reference = Reference.parse(storable_url(wanted.url or ""))
+        reference = Reference.parse(url_identity(wanted.url or ""))  # which an address with a hidden part never equals
         path, noted_path = local_path(reference.url), local_path(url)
         if path and noted_path and path.is_dir() and not reference.vcs:
             project = (path / (reference.subdirectory or "")).resolve()

@@ -1,19 +1,23 @@
 """Remembering what a spec resolved to, so that unpinned requirements stay put until a refresh."""
 
 import contextlib
+import dataclasses
 import json
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from packaging.specifiers import SpecifierSet
 
 from envkit._model.conda import storable_address
 from envkit._model.errors import EnvkitError
 from envkit._model.files import write_atomically
 from envkit._model.indexes import MAIN_INDEX, Index, IndexSettings
+from envkit._model.secrets import storable_url, url_identity
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
-from envkit._model.text import redact
 from envkit._store.inventory import digest_of
 from envkit._store.store import Store
 from envkit.environments.inputs import Input
@@ -28,12 +32,6 @@ class Pins(NamedTuple):
     lock: Lock
     local: Sequence[Input]
 
-    @property
-    def installable(self) -> bool:
-        """False if an address was signed or held a token, which was left out when the pins were stored."""
-        files = (file for p in self.lock.pylock.packages for file in (*(p.wheels or ()), p.sdist, p.archive, p.vcs))
-        return not any("=****" in (file.url or "") for file in files if file)
-
 
 class PinMemory:
     """The pins of one spec on one target. They are filed by meaning: comments, encoding and logins do not count."""
@@ -41,10 +39,13 @@ class PinMemory:
     def __init__(self, store: Store, spec: Spec, target: Target) -> None:
         self._store, conda = store, _conda_meaning(spec, target) if spec.is_conda else ()
         target = Target("3.12", target.platform) if conda else target  # envkit's own Python has no say in conda's
-        meaning, minor = (*_meaning(spec), *conda), str(target.python_version._replace(patch=None))
-        self.name = digest_of(meaning, target.python, target.platform, target.abi)
-        # Another patch may need other packages, so it resolves for itself, starting from these versions.
-        self._family = digest_of(meaning, minor, target.platform, target.abi)
+        channels = [url_identity(url) for url in map(storable_address, spec.channels) if _hides_its_place(url)]
+        exact = (*_meaning(spec, url_identity), *conda, *channels)
+        self.name = digest_of(exact, target.python, target.platform, target.abi)
+        # Another patch may need other packages, and another token in an address may lead to other files. So each
+        # resolves for itself, starting from these versions.
+        minor = str(target.python_version._replace(patch=None))
+        self._family = digest_of((*_meaning(spec, storable_url), *conda), minor, target.platform, target.abi)
 
     def exact(self) -> Pins | None:
         return self._first(self.name)
@@ -57,7 +58,7 @@ class PinMemory:
 
     def keep(self, pins: Pins) -> None:
         """Write them, unless the store is read-only."""
-        data = json.dumps({"base": str(pins.lock.base), "lock": redact(pins.lock.verbatim()), "local": pins.local})
+        data = json.dumps({"base": str(pins.lock.base), "lock": pins.lock.verbatim(), "local": pins.local})
         with contextlib.suppress(OSError):
             os.makedirs(self._store.own("pins"), exist_ok=True)
         if os.access(self._store.own("pins"), os.W_OK):
@@ -75,27 +76,32 @@ def _read(path: str) -> Pins | None:
         return None
 
 
-def _meaning(spec: Spec) -> tuple[object, ...]:
+def _hides_its_place(channel: str) -> bool:
+    """Whether a variable gives more of a channel's address than a login or conda's `/t/TOKEN`."""
+    return "${" in re.sub(r"/t/[^/]+", "", storable_url(channel), count=1)
+
+
+def _meaning(spec: Spec, spell: Callable[[str], str]) -> tuple[object, ...]:
     """Stores depend on this staying the same from release to release: add a part only where it is set."""
     indexes = spec.indexes
     return (
-        _spelled(spec.requirements),
-        _spelled([*spec.constraints, *spec.site_constraints]),
-        [redact(url).rstrip("/") for url in (indexes.index_url or "", *indexes.extra_index_urls)],
-        [redact(url).rstrip("/") for url in indexes.find_links],
+        _spelled(spec.requirements, spell),
+        _spelled([*spec.constraints, *spec.site_constraints], spell),
+        [spell(url).rstrip("/") for url in (indexes.index_url or "", *indexes.extra_index_urls)],
+        [spell(url).rstrip("/") for url in indexes.find_links],
         indexes.minimum_age or (indexes.exclude_newer and indexes.exclude_newer.timestamp()),
         sorted(indexes.only_binary),
         sorted(indexes.no_binary),
         (indexes.no_index, indexes.pre, indexes.require_hashes),
-        *_index_meaning(indexes),
+        *_index_meaning(indexes, spell),
     )
 
 
-def _index_meaning(indexes: IndexSettings) -> list[object]:
+def _index_meaning(indexes: IndexSettings, spell: Callable[[str], str]) -> list[object]:
     """What uv's and Poetry's settings and envkit's switches add."""
 
     def plain(index: Index) -> tuple[object, ...]:
-        return redact(index.url), index.final, index.pooled, sorted(index.absent_statuses)
+        return spell(index.url), index.final, index.pooled, sorted(index.absent_statuses)
 
     special = any(index != Index(MAIN_INDEX, "pypi") for index in indexes.declared)
     special = special or bool(indexes.strategy or indexes.skip_index or indexes.ignore_403)
@@ -122,5 +128,9 @@ def _conda_meaning(spec: Spec, machine: Target) -> tuple[object, ...]:
     )
 
 
-def _spelled(requirements: Iterable[Requirement]) -> list[tuple[object, ...]]:
-    return sorted({(str(item), str(item.marker or ""), item.editable, *sorted(item.hashes)) for item in requirements})
+def _spelled(requirements: Iterable[Requirement], spell: Callable[[str], str]) -> list[tuple[object, ...]]:
+    def text(item: Requirement) -> str:
+        named = str(dataclasses.replace(item, url=None, specifier=SpecifierSet()) if item.url else item)
+        return named if item.url is None else f"{named} @ {spell(item.url)}" if item.name else spell(item.url) + named
+
+    return sorted({(text(item), str(item.marker or ""), item.editable, *sorted(item.hashes)) for item in requirements})

@@ -11,8 +11,8 @@ from envkit._interpreters import Interpreter
 from envkit._model.errors import bad_input, failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.options import InstallOptions, Supervision
+from envkit._model.secrets import storable_url
 from envkit._model.target import Target
-from envkit._model.text import redact
 from envkit._model.urls import local_path
 from envkit._store.inventory import digest_of
 from envkit._uv.installer import describe, source_file
@@ -125,13 +125,13 @@ def _package_identity(package: Package) -> tuple[object, ...]:
     if package.vcs:
         return (
             package.name,
-            redact(package.vcs.url or package.vcs.path or ""),
+            storable_url(package.vcs.url or package.vcs.path or ""),
             package.vcs.commit_id,
             package.vcs.subdirectory,
         )
     file = source_file(package)
     assert file
-    origin = (redact(file.url or file.path or ""), package.archive.subdirectory) if package.archive else ()
+    origin = (storable_url(file.url or file.path or ""), package.archive.subdirectory) if package.archive else ()
     return package.name, file.hashes.get("sha256") or sorted(file.hashes.items()), *origin
 
 

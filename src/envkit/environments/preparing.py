@@ -69,7 +69,7 @@ def _pins(request: Request, spec: Spec, python: Interpreter | Target) -> Iterato
     target = python.target if isinstance(python, Interpreter) else python
     memory = PinMemory(request.store, spec, target)
     with request.store.turn(memory.name, request.deadline):
-        if remembered := None if request.refresh else _still_usable(memory.exact(), request, spec, python):
+        if remembered := None if request.refresh else _still_usable(memory.exact()):
             log_findings(logger, spec.indexes.ignored)
             with _pointing_to_refresh():
                 yield remembered, memory.name
@@ -88,15 +88,10 @@ def _pins(request: Request, spec: Spec, python: Interpreter | Target) -> Iterato
         memory.keep(pins)  # only now, so that a refresh which fails leaves the old pins
 
 
-def _still_usable(pins: Pins | None, request: Request, spec: Spec, python: Interpreter | Target) -> Pins | None:
+def _still_usable(pins: Pins | None) -> Pins | None:
     local = [item.again() for item in pins.local] if pins else []
     if pins is None or [item.digest for item in local] != [item.digest for item in pins.local]:
         return None
-    if not pins.installable:  # they serve only for as long as their environment does
-        entry = request.store.find(make_plan(pins.lock, spec, python, request.install).key(local), request.verify)
-        if entry is None:
-            return None
-        entry.close()
     return Pins(pins.lock, local)
 
 

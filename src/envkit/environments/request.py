@@ -11,7 +11,7 @@ import envkit
 from envkit._model.errors import failure
 from envkit._model.files import write_atomically
 from envkit._model.options import InstallOptions, SpecOptions
-from envkit._model.text import redact
+from envkit._model.secrets import without_logins
 from envkit._store.entries import Entry, Verify
 from envkit._store.inventory import Inventory, digest_of, file_sha256
 from envkit._store.locking import Deadline
@@ -129,11 +129,11 @@ def working_folder() -> str:
 
 
 def _plain(value: object) -> object:
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else redact(str(value))
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else without_logins(str(value))
 
 
 def _values(names: Iterable[str]) -> str:
-    return digest_of([None if (value := os.environ.get(name)) is None else redact(value) for name in names])
+    return digest_of([None if (value := os.environ.get(name)) is None else without_logins(value) for name in names])
 
 
 def _machine() -> tuple[str | None, ...]:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import StrPath
-from envkit._model.text import join_some, redact
+from envkit._model.secrets import redact, without_logins
+from envkit._model.text import join_some
 from envkit._store.entries import Notes
 from envkit._store.inventory import digest_of
 from envkit._store.locking import Deadline
@@ -59,7 +60,7 @@ def run_smoke(
     After a failure, `indexes` tells where to ask for release dates.
     """
     for command in commands:
-        name = f"smoke-{digest_of([redact(word) for word in command])}"
+        name = f"smoke-{digest_of([without_logins(word) for word in command])}"
         if notes.read(name) is None:
             if command[0] == _IMPORTS:
                 _import(env, command[1:], deadline, indexes)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from envkit._model.secrets import with_variable_names
 from envkit._model.urls import local_path
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]{1,30}://|file:")
@@ -26,7 +27,7 @@ def written_path(text: str) -> Path:
 def absolute_url(text: str, folders: Sequence[Path] = (), *, vcs: bool = False) -> str:
     """Return `text` as an absolute URL, or raise ValueError. A relative path starts at the first folder that has it."""
     if is_url(text) and not text.startswith("file:"):
-        return _checked(text, (*_DOWNLOAD_SCHEMES, *_VCS_SCHEMES) if vcs else _DOWNLOAD_SCHEMES)
+        return with_variable_names(_checked(text, (*_DOWNLOAD_SCHEMES, *_VCS_SCHEMES) if vcs else _DOWNLOAD_SCHEMES))
     path = written_path(text)
     choices = [Path(os.path.abspath(folder / path)) for folder in folders or [Path()]]
     return next(filter(_is_package if vcs else os.path.exists, choices), choices[-1]).as_uri()

@@ -54,8 +54,10 @@ def conda_lock(
     content_hashes: Mapping[str, str] | None = None,
 ) -> Lock:
     """A lock of these packages, each under its platform."""
+    channels = [*channels]
+    with_variables = [channel for channel in channels if "$" in channel]
     packages = [
-        package._replace(platform=subdir, category="main", url=storable_address(package.url))
+        package._replace(platform=subdir, category="main", url=storable_address(package.url, with_variables))
         for subdir, listed in conda.items()
         for package in listed
     ]

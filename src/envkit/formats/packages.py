@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +14,8 @@ from packaging.pylock import Package
 from packaging.version import Version
 
 from envkit._model.releases import File, wheel_tags
+from envkit._model.secrets import MASK, VARIABLE, storable_url
 from envkit._model.spec import Requirement
-from envkit._model.text import storable_url
 from envkit._model.urls import Reference, url_filename
 
 Source = TypeVar("Source", bound=Any)
@@ -83,6 +84,7 @@ def place_of(address: Reference) -> tuple[str, str, str]:
     """An address, with no credentials and in one spelling."""
     parts = urlsplit(storable_url(address.url))
     path = unquote(parts.path).rstrip("/").removesuffix(".git" if address.vcs else "")
+    path += re.sub(VARIABLE, MASK, f"?{parts.query}") if parts.query else ""
     return parts.netloc.rpartition("@")[2].lower(), path, (address.subdirectory or "").strip("/")
 
 

@@ -44,6 +44,8 @@ def parse_requirement(
     elif editable and url and not url.startswith(("file:", "git+")):
         raise ValueError("only a project's folder or repository can be editable")
     _check_marker(marker)
+    if hashes:  # a weak hash in the link must not stand in for these
+        url_hashes = [one for one in url_hashes if one.partition(":")[0] in _STRONG_HASHES]
     return Requirement(
         canonicalize_name(name),
         named.specifier if named else SpecifierSet(),

@@ -1,15 +1,19 @@
 """pylock.toml, from envkit or any other tool, and envkit's own `[tool.envkit]` table in it."""
 
+import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+from urllib.parse import quote
 
 from packaging.pylock import Package, Pylock, PylockUnsupportedVersionError, PylockValidationError
 from packaging.version import Version
 
 from envkit._model.errors import bad_input
+from envkit._model.secrets import VARIABLE
 from envkit._model.target import Target
 from envkit._model.toml import parse_toml
+from envkit._model.urls import url_filename
 from envkit.compatibility.tags import abi_tag
 from envkit.formats.commands import argument, find_sources, read_header
 from envkit.formats.detection import InputFile
@@ -58,7 +62,30 @@ def parse_pylock(data: Mapping[str, Any], source: str) -> Pylock:
     except PylockValidationError as error:
         raise ValueError(str(error)) from None
     _check_table((pylock.tool or {}).get("envkit"), source)
-    return pylock
+    if pylock.created_by != "envkit":
+        return pylock
+    return dataclasses.replace(pylock, packages=[*map(_with_true_names, pylock.packages)])
+
+
+def _with_true_names(package: Package) -> Package:
+    """envkit 0.1 wrote `${NAME}` into a file's name wherever a password happened to match. Undo that."""
+
+    def mended(file: Any) -> Any:
+        start, *references = re.split(VARIABLE, url_filename(file.url))
+        pattern = re.escape(start) + "".join(f"(.+){re.escape(text)}" for text in references[1::2])
+        found, url = re.fullmatch(pattern, file.name or ""), file.url
+        for name, value in zip(references[::2], found.groups(), strict=True) if found else ():
+            url = url.replace(f"${{{name}}}", quote(value))
+        return dataclasses.replace(file, url=url)
+
+    def is_damaged(file: Any) -> bool:
+        return bool(file and file.url and 0 < file.url.rpartition("/")[2].count("${") < 4)
+
+    if not any(map(is_damaged, (*(package.wheels or ()), package.sdist))):
+        return package
+    wheels = package.wheels and [mended(wheel) if is_damaged(wheel) else wheel for wheel in package.wheels]
+    sdist = mended(package.sdist) if is_damaged(package.sdist) else package.sdist
+    return dataclasses.replace(package, wheels=wheels, sdist=sdist)
 
 
 def new_pylock(packages: Sequence[Package], table: Mapping[str, Any] | None = None, **fields: Any) -> Pylock:

@@ -10,12 +10,13 @@ from typing import cast
 
 from packaging.utils import canonicalize_name
 
-from envkit._model.errors import bad_input
+from envkit._model.conda import storable_address
+from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import StrPath
 from envkit._model.indexes import IndexSettings
 from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions, reject_unknown
-from envkit._model.text import usable_url
+from envkit._model.secrets import is_masked, usable_url
 from envkit.formats.detection import Format, InputFile, open_input
 from envkit.formats.lock import Lock
 from envkit.formats.requirements_txt import Problems, Reader, Source
@@ -89,8 +90,11 @@ def load_spec(
     imposed.layer.values.pop("require_hashes", None)
     urls = [item.url for item in (*written.requirements, *written.constraints, *imposed.constraints) if item.url]
     urls += [usable_url(channel) for channel in written.channels if channel.startswith("http")]  # for their logins
+    urls += _omitted_addresses(written.lock)
     layers = [caller, own.layer, imposed.layer, *_by_precedence(site, uv), _locks_indexes(written.lock)]
     indexes = dataclasses.replace(merge(layers), direct_urls=tuple(urls))
+    for url in (*indexes.addresses(), *map(storable_address, written.channels)):
+        variables.note_secrets(url)
     for tie in (tie for tie in indexes.ties if not any(index.name == tie.index for index in indexes.declared)):
         raise bad_input(tie.origin, f"{tie.package} is tied to the index {tie.index}, and no index has that name")
     return dataclasses.replace(
@@ -118,6 +122,17 @@ def _locks_indexes(lock: Lock | None) -> Layer:
         with contextlib.suppress(ValueError):
             layer.declare(dataclasses.replace(index, explicit=True))
     return layer
+
+
+def _omitted_addresses(lock: Lock | None) -> list[str]:
+    """The addresses in a lock's source, if it is still there and the lock has one of them without its secret."""
+    if lock is None or not any(one.address and is_masked(one.address.url) for one in lock.packages):
+        return []
+    reader = Reader(Variables(), Problems(), None, offline=True)
+    for source in lock.sources:
+        with contextlib.suppress(EnvkitError):
+            _read(source, reader, lock.extras, lock.groups)
+    return [one.url for one in (*reader.requirements, *reader.constraints) if one.url]
 
 
 def site_spec(**options: Unpack[SpecOptions]) -> Spec:

@@ -79,4 +79,4 @@ def _resolved(spec: Spec, targets: Sequence[Target], store: Store, refresh: bool
 def _still_serves(pins: Pins, targets: Sequence[Target]) -> bool:
     made_for = {(target.python, target.platform) for target in pins.lock.targets}
     unchanged = all(item.again().digest == item.digest for item in pins.local)
-    return pins.installable and unchanged and all((target.python, target.platform) in made_for for target in targets)
+    return unchanged and all((target.python, target.platform) in made_for for target in targets)

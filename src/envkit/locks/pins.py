@@ -8,11 +8,11 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envkit._model.errors import failure
-from envkit._model.releases import Direct, File, Release
+from envkit._model.releases import SOURCE_ARCHIVES, Direct, File, Release
 from envkit._model.report import Finding, Report
+from envkit._model.secrets import storable_link, storable_url
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
-from envkit._model.text import storable_url
 from envkit._model.urls import Reference, local_path
 from envkit._solver import Pin
 from envkit._solver.catalog import Catalog
@@ -57,7 +57,7 @@ def _choose_files(pin: Pin, promised: set[str], catalog: Catalog) -> list[File]:
     else:
         return []
     if promised:
-        offered = [file for file in catalog.hashed(offered) if f"sha256:{file.sha256}" in promised]
+        offered = catalog.matching(offered, promised)
     chosen: dict[File, None] = {}
     for group in markers.alike(pin.targets):
         # Like machines share the wheel that suits the oldest of them, so that their fingerprints agree.
@@ -66,7 +66,7 @@ def _choose_files(pin: Pin, promised: set[str], catalog: Catalog) -> list[File]:
             file = best_wheel(shared, target) or best_wheel((file for file in offered if file.tags), target)
             file = file or next((file for file in offered if not file.tags), None)
             if file is None:
-                message = f"no file of {pin} for {target} has a sha256 hash that {pin.required_by[0].origin} allows"
+                message = f"no file of {pin} for {target} has a hash that {pin.required_by[0].origin} allows"
                 fix = "if the hashes were made on another platform, add this one's; if not, the file has been changed"
                 raise failure("hash-mismatch", pin.name, message, fix)
             shared += [file] if file.tags else []
@@ -98,11 +98,20 @@ def _specifier(text: str | None) -> SpecifierSet | None:
 
 def _index_source(release: Release | None, files: Sequence[File], catalog: Catalog) -> dict[str, Any]:
     index = release.source if release and release.source in catalog.index_addresses else None
+    files = [file._replace(url=storable_link(file.url)) for file in files]
     return {
         "index": None if index is None or index.startswith("file:") else index,
         "wheels": [PackageWheel(name=file.filename, **_located(file)) for file in files if file.tags] or None,
-        "sdist": next((PackageSdist(name=file.filename, **_located(file)) for file in files if not file.tags), None),
+        "sdist": next(
+            (PackageSdist(name=_sdist_name(file), **_located(file)) for file in files if not file.tags), None
+        ),
     }
+
+
+def _sdist_name(sdist: File) -> str:
+    """The standard allows only `.tar.gz` and `.zip` here. The address keeps the true name, and a tar tells its kind."""
+    suffix = next(filter(sdist.filename.endswith, SOURCE_ARCHIVES))
+    return sdist.filename if suffix == ".zip" else sdist.filename.removesuffix(suffix) + ".tar.gz"
 
 
 def _direct_source(direct: Direct, files: Sequence[File]) -> dict[str, Any]:

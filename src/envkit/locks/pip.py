@@ -14,9 +14,10 @@ from envkit._interpreters import find_interpreter
 from envkit._model.errors import EnvkitError, error_for, failure
 from envkit._model.indexes import Tie
 from envkit._model.report import Finding, Report
+from envkit._model.secrets import is_masked, storable_url
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
-from envkit._model.text import join_words, storable_url
+from envkit._model.text import join_words
 from envkit._solver import Pin, Solution, solve
 from envkit._solver.catalog import Catalog, ProvidedCatalog
 from envkit.compatibility.tags import python_allowed
@@ -62,7 +63,7 @@ def lock_pip(
         for solution, its_targets in solutions:
             seen = catalog.on(its_targets[0])
             findings += [*review(solution, spec, its_targets, seen), *held_back(solution, spec, seen, kept=preferred)]
-        findings += [*_built_elsewhere(pins, catalog), *catalog.ignored_settings]
+        findings += [*_built_elsewhere(pins, catalog), *_omitted_secrets(pins), *catalog.ignored_settings]
         packages = lock_entries(pins, spec, targets, catalog)
     table = {
         "sources": [str(spec.path.absolute())] if spec.path else [],
@@ -183,6 +184,13 @@ def _built_elsewhere(pins: Sequence[Pin], catalog: Catalog) -> Iterator[Finding]
             yield Finding(
                 "dependencies-unknown", "warning", pin.name, message, ("add what it needs there to the spec",)
             )
+
+
+def _omitted_secrets(pins: Sequence[Pin]) -> Iterator[Finding]:
+    for line in (pin.direct.requirement for pin in pins if pin.direct):
+        if is_masked(storable_url(line.url or "")):
+            message = f"{line.located} has a secret in its address, so the lock installs only beside its source file"
+            yield Finding("secret-omitted", "warning", line.name, message, ("write ${NAME} in its place",))
 
 
 def _recorded(requirement: Requirement, pins: Sequence[Pin]) -> str:

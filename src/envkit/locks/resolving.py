@@ -16,9 +16,9 @@ from envkit._model.errors import bad_input
 from envkit._model.files import StrPath
 from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions
+from envkit._model.secrets import storable_url, with_variable_names
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
-from envkit._model.text import storable_url
 from envkit._model.urls import Reference, local_path
 from envkit._uv.installer import wheel_name
 from envkit.formats.build_settings import KEYS, recorded_builds, recorded_flags
@@ -224,4 +224,4 @@ def _options_to_record(spec: Spec) -> dict[str, Any]:
 
 def _address(location: StrPath) -> str:
     text = os.fspath(location)
-    return storable_url(text) if "://" in text else os.path.abspath(text)
+    return storable_url(with_variable_names(text)) if "://" in text else os.path.abspath(text)

@@ -74,9 +74,11 @@ class Backend:
         self._environ = environ | dict(variable.split("=", 1) for variable in recipe.variables)
         if source.project is None:  # or its version could come from a repository that holds the cache
             self._environ["GIT_CEILING_DIRECTORIES"] = str(scratch.parent)
-        if not builder.use_cache or environ.get("UV_NO_CACHE", "0").lower() not in ("", "0", "false", "no", "off"):
+        # uv's cache would keep the token in an index's address.
+        use_cache = builder.use_cache and not any("${" in index.url for index in builder.settings.sources())
+        if not use_cache or environ.get("UV_NO_CACHE", "0").lower() not in ("", "0", "false", "no", "off"):
             self._environ |= {"UV_CACHE_DIR": str(scratch / "cache"), "UV_NO_CACHE": "0"}
-        self._common = ["--python", str(python.executable), *["--no-index"] * builder.settings.no_index]
+        self._common = ["--python", str(python.executable), *["--no-index"] * (not builder.settings.index_urls())]
         self._offer_dependencies()
 
     def wheel(self) -> Path:
