@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from envkit.formats.poetry_versions import specifiers
 from envkit.formats.reading import load_spec
-from envkit.formats.tool_poetry import specifiers
 from tests.requirements.helpers import lines, refusal, write
 
 PROJECT = """\

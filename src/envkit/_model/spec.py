@@ -1,5 +1,6 @@
 """One requirement, and where it was written."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -9,6 +10,38 @@ from packaging.version import Version
 
 from envkit._model.target import Target
 from envkit._model.text import redact
+
+
+class Alternatives(SpecifierSet):
+    """The versions in any of several ranges, as with Poetry's `||`. As text it is the one range around them all."""
+
+    def __init__(self, choices: Sequence[SpecifierSet]) -> None:
+        self.choices = tuple(choices)
+        lowest, highest = ([_bound(choice, side) for choice in choices] for side in "><")
+        bounds = [f">={min(filter(None, lowest))[0]}"] if all(lowest) else []
+        if all(highest):
+            version, is_included = max(filter(None, highest))
+            bounds.append(f"<{'=' * is_included}{version}")
+        super().__init__(",".join(bounds))
+
+    def contains(self, item: Version | str, prereleases: bool | None = None, installed: bool | None = None) -> bool:
+        return any(choice.contains(item, prereleases, installed) for choice in self.choices)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Alternatives, (self.choices,)
+
+
+def _bound(choice: SpecifierSet, side: str) -> tuple[Version, bool] | None:
+    """Where a range ends below (">") or above ("<"), and whether that version may be in it."""
+    bounds = []
+    for clause in (one for one in choice if one.operator.startswith((side, "==", "~="))):
+        version = Version(clause.version.removesuffix(".*"))
+        stem = version.release[:-1] if clause.operator == "~=" else version.release
+        if side == "<" and (clause.operator == "~=" or clause.version.endswith("*")):
+            bounds.append((Version(".".join(map(str, [*stem[:-1], stem[-1] + 1]))), False))
+        else:
+            bounds.append((Version(version.public), "=" in clause.operator))
+    return (max if side == ">" else min)(bounds, default=None)
 
 
 class Line(NamedTuple):

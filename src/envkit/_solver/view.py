@@ -12,11 +12,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envkit._model.releases import Direct, Metadata, Release
-from envkit._model.spec import Requirement
+from envkit._model.spec import Alternatives, Requirement
 from envkit._model.target import Target
 from envkit._solver.catalog import Catalog
 from envkit._solver.ranking import Candidate, Policy, Tiers, usable_wheels
@@ -145,6 +146,11 @@ class View:
         """A requirement's versions, for uv. In a fleet, the policy holds each target to the build `written` for it."""
         if direct := self._known.directs.get(requirement.name):
             return str(requirement.specifier) if direct.metadata else ""
+        if isinstance(allowed := requirement.specifier, Alternatives):  # uv knows only one range, with holes
+            listed = dict.fromkeys(release.version for release in self._catalog.releases(requirement.name))
+            holes = [f"!={one}" for one in listed if not allowed.contains(one, True)]
+            around = SpecifierSet(str(allowed))
+            return ",".join(filter(None, [str(around), *(hole for hole in holes if around.contains(hole[2:], True))]))
         if written and self._is_fleet:
             return ",".join(str(s).partition("+")[0] for s in requirement.specifier if s.operator not in ("!=", "==="))
         return str(requirement.specifier)

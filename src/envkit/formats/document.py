@@ -84,6 +84,9 @@ class Document:
 
     def requirements(self, items: Iterable[object], key: str) -> Iterator[Requirement]:
         for item in items:
+            if isinstance(item, Requirement):  # one of Poetry's, which no standard text can hold
+                yield item
+                continue
             origin = self.origin(str(item), key)
             try:
                 if not isinstance(item, str):

@@ -40,7 +40,7 @@ def read_lock(file: InputFile) -> Lock | None:
         extras=header.extras,
         groups=header.groups,
     )
-    return Lock(new_pylock([*map(_package, spec.requirements)]), file.path.parent, origin=origin)
+    return Lock(new_pylock([*map(pinned_package, spec.requirements)]), file.path.parent, origin=origin)
 
 
 def dumps(lock: Lock) -> str:
@@ -69,7 +69,7 @@ def _version(requirement: Requirement) -> Version | None:
         return None
 
 
-def _package(requirement: Requirement) -> Package:
+def pinned_package(requirement: Requirement) -> Package:
     filename = filename_in(requirement.url or "")
     return Package(
         name=canonicalize_name(requirement.name),

@@ -17,9 +17,9 @@ from envkit.formats.commands import in_folder
 from envkit.formats.detection import InputFile
 from envkit.formats.lock import EVERY, Graph, Lock, Origin
 from envkit.formats.packages import note
+from envkit.formats.poetry_versions import specifiers
 from envkit.formats.pylock import lock_toml, new_pylock
 from envkit.formats.reading import written_spec
-from envkit.formats.tool_poetry import specifiers
 from envkit.formats.uv_lock import lock_marker
 
 Table = Mapping[str, Any]

@@ -1,21 +1,22 @@
 """Poetry's own tables in pyproject.toml, restated as the standard ones."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from packaging.specifiers import Specifier
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from envkit._model.errors import bad_input
 from envkit._model.indexes import MAIN_INDEX, Index, Tie
+from envkit._model.spec import Requirement
 from envkit.formats.addresses import table_address
 from envkit.formats.document import Document
-from envkit.formats.parsing import parse_marker
+from envkit.formats.parsing import parse_marker, parse_requirement
+from envkit.formats.poetry_versions import condition, python_range, version_range
 from envkit.formats.settings import Layer
 
-_CLAUSE = re.compile(r"(?:(\^|~=|~|[<>=!]={0,2}) *)?([^\s,]+)")
 _EXTRA = re.compile(r"""\bextra *([=!]=) *["']([^"']*)["']""")
 _PRIORITIES = ("primary", "supplemental", "explicit", "default", "secondary")  # Poetry 2 dropped the last two
 
@@ -31,14 +32,23 @@ def adopt_poetry_tables(document: Document, layer: Layer, chosen_extras: Sequenc
     project["dynamic"] = []
     main = dict(document.get(dict, "tool", "poetry", "dependencies"))
     try:
-        project.setdefault("requires-python", specifiers(str(main.pop("python", "*"))))
-        _declare_sources(document, layer)
+        ranges = [document.get(str, "project", "requires-python"), python_range(str(main.pop("python", "*")))]
+        project["requires-python"] = ",".join(filter(None, ranges))
+        declare_sources(document, layer)
         _tie_packages(document, layer, chosen_extras)
     except ValueError as error:
         raise bad_input(document.source.name, f"[tool.poetry]: {error}") from None
     required = {name: entry for name, entry in main.items() if not all(map(_is_optional, _choices(entry)))}
-    if "dependencies" in project:  # Poetry's table then only says where they come from
-        required = {name: entry for name, entry in required.items() if any(map(table_address, _choices(entry)))}
+    if "dependencies" in project:  # Poetry's table then only narrows them, and says where they come from
+        named = {
+            canonicalize_name(re.split(r"[^\w.-]", str(one))[0]): str(one)
+            for one in document.get(list, "project", "dependencies")
+        }
+        required = {
+            name: [_under(choice, named[canonicalize_name(name)]) for choice in _choices(entry)]
+            for name, entry in required.items()
+            if canonicalize_name(name) in named
+        }
     project["dependencies"] = [*document.get(list, "project", "dependencies"), *_lines(document, required)]
     extras = dict(document.get(dict, "project", "optional-dependencies"))
     for extra in document.get(dict, "tool", "poetry", "extras"):
@@ -47,13 +57,17 @@ def adopt_poetry_tables(document: Document, layer: Layer, chosen_extras: Sequenc
     groups = dict(document.get(dict, "dependency-groups"))
     for group in document.get(dict, "tool", "poetry", "group"):
         listed = document.get(dict, "tool", "poetry", "group", group, "dependencies")
+        included = document.get(list, "tool", "poetry", "group", group, "include-groups")
         groups[group] = [*document.get(list, "dependency-groups", group), *_lines(document, listed)]
+        groups[group] += [{"include-group": name} for name in included]
+    if document.get(dict, "tool", "poetry", "requires-plugins"):
+        layer.ignore(f"requires-plugins in {document.source.name}", "envkit runs none of Poetry's plugins")
     document.data |= {"project": {**project, "optional-dependencies": extras}, "dependency-groups": groups}
     if legacy := document.get(dict, "tool", "poetry", "dev-dependencies"):
         groups["dev"] = [*document.get(list, "dependency-groups", "dev"), *_lines(document, legacy)]
 
 
-def _declare_sources(document: Document, layer: Layer) -> None:
+def declare_sources(document: Document, layer: Layer) -> None:
     """Primary sources count as one, and take the main index's place unless it is among them, as `PyPI`."""
     indexes = []
     for source in document.get(list, "tool", "poetry", "source"):
@@ -78,8 +92,8 @@ def _tie_packages(document: Document, layer: Layer, extras: Sequence[str]) -> No
     for keys in (("dependencies",), ("dev-dependencies",), *groups):
         for name, entry in document.get(dict, "tool", "poetry", *keys).items():
             for choice in (choice for choice in _choices(entry) if "source" in choice):
-                condition = _EXTRA.sub(lambda clause: _extra_verdict(clause, extras), _condition(choice))
-                marker, origin = parse_marker(condition) if condition else None, document.origin(name, name)
+                written = _EXTRA.sub(lambda clause: _extra_verdict(clause, extras), condition(choice))
+                marker, origin = parse_marker(written) if written else None, document.origin(name, name)
                 layer.tie(Tie(canonicalize_name(name), str(choice["source"]).lower(), marker, origin))
 
 
@@ -94,47 +108,31 @@ def _choices(entry: object) -> list[dict[str, Any]]:
     return [item if isinstance(item, dict) else {"version": item} for item in items]
 
 
+def _under(choice: Mapping[str, Any], line: str) -> dict[str, Any]:
+    """`choice`, only where the marker of the standard `line` holds."""
+    markers = filter(None, [line.partition(";")[2].strip(), choice.get("markers")])
+    return {**choice, "markers": both} if (both := " and ".join(f"({one})" for one in markers)) else dict(choice)
+
+
 def _is_optional(choice: Mapping[str, Any]) -> bool:
     return bool(choice.get("optional"))
 
 
-def _lines(document: Document, dependencies: Mapping[str, object]) -> Iterator[str]:
+def _lines(document: Document, dependencies: Mapping[str, object]) -> Iterator[Requirement]:
     for name, entry in dependencies.items():
+        origin = document.origin(name, name)
         try:
-            yield from (_line(name, choice) for choice in _choices(entry))
+            yield from (_requirement(name, choice, origin, document.folder) for choice in _choices(entry))
         except (ValueError, TypeError) as error:
-            document.problems.add(document.origin(name, name), f"{name} = {entry!r}", error)
+            document.problems.add(origin, f"{name} = {entry!r}", error)
 
 
-def _line(name: str, choice: Mapping[str, Any]) -> str:
+def _requirement(name: str, choice: Mapping[str, Any], origin: str, folder: Path) -> Requirement:
     extras = f"[{','.join(choice['extras'])}]" if choice.get("extras") else ""
-    address = table_address(choice)
-    wanted = f" @ {address.replace(' ', '%20')} " if address else specifiers(str(choice.get("version", "*")))
-    condition = _condition(choice)
-    return f"{name}{extras}{wanted}" + (f"; {condition}" if condition else "")
-
-
-def _condition(choice: Mapping[str, Any]) -> str:
-    pythons = map(Specifier, filter(None, specifiers(str(choice.get("python", "*"))).split(",")))
-    conditions = [
-        *(f'python{"_full" * (one.version.count(".") > 1)}_version {one.operator} "{one.version}"' for one in pythons),
-        *([f'sys_platform == "{choice["platform"]}"'] if "platform" in choice else []),
-        *([f"({choice['markers']})"] if "markers" in choice else []),
-    ]
-    return " and ".join(conditions)
-
-
-def specifiers(constraint: str) -> str:
-    """`^1.2` as `>=1.2,<2`, `~1.2` as `>=1.2,<1.3`, and `1.2` as `==1.2`."""
-    if "|" in constraint:
-        raise ValueError("alternatives (||) have no standard form; write one range")
-    clauses = []
-    for operator, version in _CLAUSE.findall(constraint):
-        if operator in ("^", "~"):
-            release = Version(version).release
-            first_nonzero = next((place for place, number in enumerate(release) if number), len(release) - 1)
-            place = first_nonzero if operator == "^" else min(1, len(release) - 1)
-            clauses += [f">={version}", "<" + ".".join(map(str, [*release[:place], release[place] + 1]))]
-        elif version != "*":
-            clauses.append(("==" if operator in ("", "=") else operator) + version)
-    return ",".join(clauses)
+    address, marker = table_address({"path": choice["file"]} if "file" in choice else choice), condition(choice)
+    text = name + extras + (f" @ {address.replace(' ', '%20')} " if address else "") + (f"; {marker}" if marker else "")
+    found = parse_requirement(text, origin, [folder], editable=bool(choice.get("develop") and "path" in choice))
+    # Naming a pre-release is how the standard invites them.
+    invited = ",>=0.dev0" if choice.get("allow-prereleases") else ""
+    versions = version_range("||".join(part + invited for part in str(choice.get("version", "*")).split("||")))
+    return found if address else dataclasses.replace(found, specifier=versions)
