@@ -109,7 +109,7 @@ def _restore_origin(package: CondaPackage, path: Path) -> None:
     record = json.loads(path.read_bytes())
     record |= json.loads(Path(record.pop("extracted_package_dir"), "info", "index.json").read_bytes())
     url, depends = storable_address(package.url), [f"{name} {spec}".strip() for name, spec in package.depends.items()]
-    record |= {"url": url, "channel": url.rsplit("/", 2)[0], "depends": depends}
+    record |= {"url": url, "channel": url.rsplit("/", 2)[0], "depends": depends or record.get("depends", [])}
     record |= {kind: value for kind, value in (("sha256", package.sha256), ("md5", package.md5)) if value}
     record.pop("link", None)
     path.write_text(json.dumps(record), encoding="utf-8")
@@ -140,10 +140,13 @@ def fetch_archives(packages: Sequence[CondaPackage], settings: IndexSettings, sp
 
 
 def cached_path(package: CondaPackage) -> Path:
-    return Path(default_store(), "conda-1", package.sha256 or package.md5, package.filename)
+    key = package.sha256 or package.md5 or f"at-{hashlib.sha256(storable_address(package.url).encode()).hexdigest()}"
+    return Path(default_store(), "conda-1", key, package.filename)
 
 
 def is_sound(path: Path, package: CondaPackage) -> bool:
+    if not (package.sha256 or package.md5):  # a download appears only when it is whole
+        return os.path.isfile(path)
     digest = hashlib.sha256() if package.sha256 else hashlib.md5(usedforsecurity=False)
     with contextlib.suppress(OSError), open(path, "rb") as file:
         while chunk := file.read(_CHUNK):

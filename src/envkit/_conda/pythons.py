@@ -77,7 +77,7 @@ def _solve(
         raise failure(
             code, "python", f"{shown}'s Python {wanted or allowed} cannot run on {machine.platform}\n{error}"
         ) from None
-    return sorted(map(_package, records), key=str)
+    return sorted(map(package_of, records), key=str)
 
 
 def _version_of(record: "RepoDataRecord") -> PythonVersion | None:
@@ -112,7 +112,7 @@ def _no_such_python(offered: list[PythonVersion], wanted: PythonVersion, refusal
     return failure("python-not-found", str(wanted), f"{refusal}\n{listing}", fix)
 
 
-def _package(record: "RepoDataRecord") -> CondaPackage:
+def package_of(record: "RepoDataRecord") -> CondaPackage:
     depends = dependency_table(record.depends)
     sha256, md5 = (record.sha256 or b"").hex(), (record.md5 or b"").hex()
     url = storable_address(record.url, [python_channel()])

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from packaging.markers import Marker
@@ -27,6 +27,7 @@ DEFAULT_CHANNEL = "conda-forge"
 ARCHIVE_NAME = re.compile(r"(\w[\w.+-]*)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2)", re.ASCII)
 
 _LOGIN_BY_VARIABLES = re.compile(r"(?<=://)\$\{\w+\}(:\$\{\w+\})?@")
+_PYTHON_BUILD = re.compile(r"py|.*py\d")
 
 # What conda calls a project, to what pip does. Model-compiled.
 CONDA_NAMES = {
@@ -60,7 +61,11 @@ _RENAMED = {
 
 
 class CondaPackage(NamedTuple):
-    """One archive. `depends` maps names to version specs; a lock may give only one of the two hashes."""
+    """One archive. `depends` maps names to version specs; a lock may give only one of the two hashes.
+
+    conda's own lists give no `depends`, and may give no hash. In an export, `url` is only a file's name, to be looked
+    for in `channel` if the line names one.
+    """
 
     name: str
     version: str
@@ -70,6 +75,7 @@ class CondaPackage(NamedTuple):
     depends: Mapping[str, str]
     platform: str = ""
     category: str = "main"
+    channel: str = ""
 
     def __str__(self) -> str:
         return f"{self.name}={self.version}={self.build}"
@@ -79,6 +85,10 @@ class CondaPackage(NamedTuple):
         return url_filename(self.url)
 
     @property
+    def has_address(self) -> bool:
+        return "://" in self.url
+
+    @property
     def build(self) -> str:
         return self.filename.rpartition("-")[2].removesuffix(".conda").removesuffix(".tar.bz2")
 
@@ -86,8 +96,8 @@ class CondaPackage(NamedTuple):
     def pypi_name(self) -> str | None:
         """None for what is no Python package: conda's `zstd` and `tzdata` are not PyPI's."""
         name = canonicalize_name(self.name)
-        is_python = self.depends.keys() & {"python", "python_abi"} and name != "python-abi"
-        return _RENAMED.get(name, name) if is_python else None
+        is_python = self.depends.keys() & {"python", "python_abi"} if self.depends else _PYTHON_BUILD.match(self.build)
+        return _RENAMED.get(name, name) if is_python and name not in ("python", "python-abi") else None
 
     @property
     def pypi_version(self) -> Version | None:
@@ -121,13 +131,16 @@ class CondaSection:
     """conda's part of a lock.
 
     `content_hashes` has a key for each platform. `pip_rows` are the pip entries of a conda-lock.yml as they were
-    written, kept only to write the file again.
+    written, kept only to write the file again. By platform, `refusals` say why envkit cannot install there, and
+    `variables` are set besides those of the lock's table.
     """
 
     packages: Sequence[CondaPackage]
     channels: Sequence[str]
     content_hashes: Mapping[str, str]
     pip_rows: Sequence[Mapping[str, Any]] = ()
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     def on(self, subdir: str | None, categories: Collection[str] = ()) -> dict[str, CondaPackage]:
         """The packages for one platform, by name: those of the main category, and of `categories`."""

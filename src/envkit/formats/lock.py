@@ -42,6 +42,7 @@ class Origin:
     `requirements` are those that its `sources` held then, and `extras` and `groups` the parts of them that it covers.
     With `exact`, the requirements are recorded with their markers and extras. A `universal` lock is meant for every
     machine that its `requires-python` and environments allow. With `conflicts`, some extras rule each other out.
+    `source_hash` is its tool's digest of the source, and `python` the version that it asks for.
     """
 
     format: Format = Format.PYLOCK
@@ -56,6 +57,8 @@ class Origin:
     exact: bool = False
     universal: bool = False
     conflicts: bool = False
+    source_hash: str = ""
+    python: str | None = None
     # For a lock made in memory, where every path is absolute: the folders and files that stay so when it is written.
     absolute_paths: Sequence[str] = ()
 
@@ -69,6 +72,7 @@ class Lock:
         base: The folder where relative paths start.
         report: What resolving or capturing noticed.
         conda: conda's packages, if it has any.
+        environments: In a pixi.lock, the lock of each environment by name. This one is that of `default`.
 
     Example:
         >>> lock = Lock.read("pylock.toml")
@@ -82,10 +86,11 @@ class Lock:
     conda: CondaSection | None = field(default=None, repr=False)
     graph: Graph | None = field(default=None, repr=False)
     origin: Origin = field(default=Origin(), compare=False, repr=False)
+    environments: Mapping[str, "Lock"] = field(default_factory=dict, repr=False)
 
     @classmethod
     def read(cls, path: StrPath) -> "Lock":
-        """Read a pylock.toml, conda-lock.yml, uv.lock, poetry.lock or pinned requirements file, whatever its name.
+        """Read a lock of envkit, pip, uv, Poetry, pipenv, pixi, conda-lock or conda, whatever its name.
 
         Raises:
             InputError: The file is unreadable, damaged, or no lock.
@@ -212,6 +217,20 @@ class Lock:
     def conda_on(self, subdir: str | None) -> dict[str, CondaPackage]:
         return self.conda.on(subdir) if self.conda else {}
 
+    def variables_on(self, target: Target) -> Mapping[str, str]:
+        """The variables that are set whenever its conda environment is active."""
+        own = self.conda.variables.get(find_subdir(target) or "", {}) if self.conda else {}
+        return {**self.table.get("variables", {}), **own}
+
+    def environment(self, groups: Collection[str]) -> "Lock":
+        """The one of its `environments` that `groups` name; or itself."""
+        if not (self.environments and groups):
+            return self
+        chosen = self._checked_parts((), groups)[1] - {EVERY}
+        if len(chosen) > 1:
+            raise bad_input(self.name, "pixi's environments exclude each other", "name one of them with --group")
+        return self.environments[min(chosen)]
+
     def as_installed(self, machine: Target) -> Target:
         """`machine` with the Python that the lock brings to it, if it brings one."""
         python = self.conda.on(find_subdir(machine)).get("python") if self.conda else None
@@ -245,6 +264,8 @@ class Lock:
             >>> tqdm.wheels[0].filename
             'tqdm-4.67.1-py3-none-any.whl'
         """
+        if self.environments and (extras or groups):
+            return self.environment([*extras, *groups]).select(target, strict=strict)
         extras, groups = self._checked_parts(extras, groups)
         machine, gaps = self.as_installed(target), list(self.scope_gaps(target))
         conda = [*self.conda.on(find_subdir(target), groups).values()] if self.conda else []
@@ -306,7 +327,9 @@ class Lock:
         """Why the lock is not meant for `target` at all."""
         machine, environments = self.as_installed(target), self.pylock.environments
         refusal = f"{self.name} is not for {target}\n"
-        if self.conda and not self.conda_on(find_subdir(target)):
+        if self.conda and (reason := self.conda.refusals.get(find_subdir(target) or "")):
+            yield Gap("lock-uncovered", target.platform, refusal + reason)
+        elif self.conda and not self.conda_on(find_subdir(target)):
             yield Gap(
                 "lock-uncovered", target.platform, f"{refusal}It was made for {join_words(self.conda.content_hashes)}."
             )
@@ -330,7 +353,7 @@ class Lock:
         for kind, wanted, offered in (("extra", extras, self.extras), ("group", groups, self.groups)):
             names = set(_names(*([wanted] if isinstance(wanted, str) else wanted)))
             for name in sorted(names - {*offered, EVERY}):
-                kind = "category" if self.conda else kind
+                kind = "environment" if self.environments else "category" if self.conda else kind
                 raise bad_input(name, f"the lock has no such {kind}; it has {join_words(offered) or 'none'}")
             chosen.append(frozenset(names.union(offered) if EVERY in names else names))
         return chosen[0], chosen[1] or frozenset(self.pylock.default_groups or ())

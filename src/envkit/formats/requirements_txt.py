@@ -126,7 +126,7 @@ class Reader:
         self.files: list[Path] = []
         self.layer = Layer()
         self.unfetched: dict[str, bool] = {}
-        self._variables, self.problems, self._fetch, self._offline = variables, problems, fetch, offline
+        self.variables, self.problems, self._fetch, self._offline = variables, problems, fetch, offline
         self._open: list[Source] = []
         self._done: set[tuple[str | None, bool]] = set()
         self._size = 0
@@ -164,6 +164,10 @@ class Reader:
         elif (source.identity, constraint) not in self._done:
             self.read(self._text_of(source), source, constraint=constraint)
 
+    def expand(self, text: str) -> str:
+        """Fill in each `${NAME}`, or raise ValueError."""
+        return self.variables.expand(text, secrets=not self._offline)
+
     def _text_of(self, source: Source) -> str:
         if isinstance(source.location, Path):
             try:
@@ -181,7 +185,7 @@ class Reader:
             raise ValueError(f"longer than the limit of {LONGEST_LINE:,} characters")
         if self._offline and _INDEX_OPTION.match(line):
             return
-        typed, line = line, self._variables.expand(line, secrets=not self._offline).strip()
+        typed, line = line, self.expand(line).strip()
         if _CONTROL.search(line):
             raise ValueError("it holds a control character")
         editable = _EDITABLE.match(line)

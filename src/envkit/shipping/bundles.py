@@ -9,6 +9,7 @@ from pathlib import Path
 
 from envkit._conda.installer import fetch_archives, install_conda
 from envkit._conda.pythons import python_channel, solve_python
+from envkit._index.http import checked_sha256
 from envkit._interpreters import find_interpreter, local_target
 from envkit._model.conda import CondaPackage, find_subdir, subdir_of, with_conda_python
 from envkit._model.errors import EnvkitError, bad_input
@@ -133,7 +134,9 @@ def _gather(spec: Spec, lock: Lock, selection: Selection, scratch: Path) -> Mapp
         install_conda(conda, str(scratch / "python"), settings)
         return Path(python_in(scratch / "python"))
 
-    members, entries = {f"conda/{path.name}": path for path in fetch_archives(conda, settings, scratch)}, []
+    archives = fetch_archives(conda, settings, scratch)
+    conda = [_with_hash(package, path) for package, path in zip(conda, archives, strict=True)]
+    members, entries = {f"conda/{path.name}": path for path in archives}, []
     for package in gather_wheels(selection, machine, settings, scratch, build_python):
         (wheel,) = package.wheels or ()
         members[f"wheels/{wheel.name}"] = Path(wheel.path or "")
@@ -142,9 +145,16 @@ def _gather(spec: Spec, lock: Lock, selection: Selection, scratch: Path) -> Mapp
     locks = {PYLOCK: Lock(new_pylock(entries, table, environments=markers.environments([machine])), scratch)}
     if conda:
         channels = lock.conda.channels if lock.conda else [python_channel()]
-        variables = {"variables": lock.table.get("variables", {})} if lock.conda else {}
+        variables = {"variables": lock.variables_on(machine)} if lock.conda else {}
         locks[CONDA_LOCK] = conda_lock({subdir_of(machine): conda}, {}, channels, {**variables, **table})
     for name, member in locks.items():
         members[name] = scratch / name
         members[name].write_bytes(member.dumps().encode())
     return members
+
+
+def _with_hash(package: CondaPackage, file: Path) -> CondaPackage:
+    """conda's explicit list may give none, and a bundle checks every file."""
+    return (
+        package if package.sha256 or package.md5 else package._replace(sha256=checked_sha256(file, package.url, None))
+    )
