@@ -49,7 +49,8 @@ _INIT = os.sep + "__init__.py"
 _BIN = ("bin/", "Scripts/")
 _CODE = (".py", ".pyc", ".so", ".pyd")
 _INSTALLERS_OWN = re.compile(r"(INSTALLER|REQUESTED|RECORD(\.jws|\.p7s)?|direct_url\.json|uv_\w+\.json)$")
-_HARMLESS_STRAYS = ("_virtualenv.py", "_virtualenv.pth", "distutils-precedence.pth", "easy-install.pth")
+_BASE_PTH, _CONDA_BASE = "_envkit_base.pth", "conda-base.txt"  # by which a layer reaches what it stands on
+_HARMLESS_STRAYS = ("_virtualenv.py", "_virtualenv.pth", "distutils-precedence.pth", "easy-install.pth", _BASE_PTH)
 _SHEBANG = re.compile(rb"#!/bin/sh\n'''exec'.*\n' '''\n|#!.*(?:python|pypy).*\n")
 _REQUIREMENT = re.compile(r"([\w.-]+)(?:[^@;]*@\s*\S+|[^;]*)\s*;?\s*(.*)")
 _SECRET_NAME = re.compile(
@@ -418,7 +419,7 @@ class _Package:
 
 class _CondaPackage(_Package):
     def __init__(self, path: str) -> None:
-        record = _read_json(path)
+        record, self.prefix = _read_json(path), os.path.dirname(os.path.dirname(path))
         name, version, build = [*os.path.basename(path)[: -len(".json")].rsplit("-", 2), "", ""][:3]
         super().__init__(name, version)
         self.build = build
@@ -440,7 +441,7 @@ class _CondaPackage(_Package):
             kind = entry.get("path_type", "")
             if "__pycache__/" in key or kind in ("softlink", "directory", "pyc_file"):
                 continue
-            self.paths[key] = os.path.join(sys.prefix, key.replace("/", os.sep))
+            self.paths[key] = os.path.join(self.prefix, key.replace("/", os.sep))
             original, installed = entry.get("sha256"), entry.get("sha256_in_prefix")
             if "entry_point" in kind or not original or (entry.get("prefix_placeholder") and not installed):
                 self.portable[key] = GENERATED
@@ -644,7 +645,11 @@ def _strays(folders: "list[str]", owned: "set[str]", quick: bool) -> "list[tuple
             strays.append((os.path.dirname(folder), folder))
             continue
         files = _walk(folder, owned if quick else ()) if _is_site(folder) else _sources(folder)
-        for path in sorted(set(files) - owned):
+        unowned = set(files) - owned
+        if unowned and os.path.exists(os.path.join(folder, _BASE_PTH)):  # a package that is split has links to the base
+            others = tuple(os.path.join(os.path.realpath(other), "") for other in folders if other != folder)
+            unowned = {path for path in unowned if not os.path.realpath(path).startswith(others)}
+        for path in sorted(unowned):
             key = _key(path, folder)
             if (key.endswith(_CODE) or (key.endswith(".pth") and "/" not in key)) and key not in _HARMLESS_STRAYS:
                 strays.append((folder, path))
@@ -695,6 +700,8 @@ def _installed(quick: bool) -> "tuple[dict[str, Any], dict[str, Any]]":
     folders = _folders()
     distributions = _distributions(folders)
     records = os.path.join(sys.prefix, "conda-meta")
+    if not os.path.isdir(records):
+        records = os.path.join(_native(_read(os.path.join(sys.prefix, _CONDA_BASE))) or sys.prefix, "conda-meta")
     conda = [_CondaPackage(os.path.join(records, name)) for name in _listing(records) if name.endswith(".json")]
     packages: "list[_Package]" = [*distributions, *conda]
     owned = {path for package in packages for path in package.paths.values()}
@@ -880,6 +887,7 @@ def _outside_needs(packages: "list[_Package]", machine: bytes) -> "dict[str, dic
     names = {package: {path.rpartition("/")[2] for path in paths} for package, paths in binaries.items()}
     every_name = set().union(*names.values())
     inside = [sys.prefix, *(package.folder for package in packages if isinstance(package, _Distribution))]
+    inside += [package.prefix for package in packages if isinstance(package, _CondaPackage)]
     own_folders = tuple({os.path.join(folder, "") for folder in inside if folder not in ("/", "/usr", "/usr/local")})
     normal = functools.lru_cache(None)(os.path.normpath)
     contents = functools.lru_cache(None)(lambda folder: set(_listing(folder)))
@@ -955,7 +963,8 @@ def _commands(scripts: "list[str]") -> "dict[str, str | bool]":
         folder, name = os.path.split(script)
         found = _which(name)
         homes = [os.path.realpath(os.path.dirname(found)), os.path.dirname(os.path.realpath(found))] if found else []
-        commands[re.sub(r"\.exe$", "", name)] = os.path.realpath(folder) in homes or found or False
+        own = any(os.path.realpath(one) in homes for one in (folder, os.path.dirname(python)))  # a layer has copies
+        commands[re.sub(r"\.exe$", "", name)] = own or found or False
     return commands
 
 

@@ -34,3 +34,6 @@ class Venv:
     def create(self, folder: str, settings: IndexSettings, options: InstallOptions, supervision: Supervision) -> None:
         python, timeout = str(self.interpreter.base_executable), supervision.time_left()
         create_venv(folder, python, settings, seed_pip=options.seed_pip, timeout=timeout, locks=supervision.locks)
+
+    def finish(self, folder: str, options: InstallOptions) -> bool:
+        return False

@@ -5,6 +5,8 @@ import sys
 
 from envkit._model.files import StrPath
 
+CONDA_BASE = "conda-base.txt"  # in a layer, the path of the conda environment under it; the probe knows this name
+
 
 def python_in(folder: StrPath) -> str:
     """The interpreter of a venv or conda environment."""
@@ -15,3 +17,12 @@ def python_in(folder: StrPath) -> str:
 
 def is_conda(folder: StrPath) -> bool:
     return os.path.isdir(os.path.join(folder, "conda-meta"))
+
+
+def conda_prefix(folder: StrPath) -> str | None:
+    """The conda environment that `folder` is, or stands on."""
+    try:
+        with open(os.path.join(folder, CONDA_BASE), "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return os.fspath(folder) if is_conda(folder) else None

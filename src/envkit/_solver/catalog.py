@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envkit._index import cache, listings, metadata, pages
@@ -316,13 +317,24 @@ _SOURCE = "conda"
 
 
 class ProvidedCatalog(Catalog):
-    """A provided package has one release, which fits everywhere and needs nothing but what its extras add."""
+    """A provided package has one release, which fits everywhere, and never rules out another provided one.
+
+    `described` gives its installed metadata. Without that, it needs only what its extras add to the published release.
+    """
 
     def __init__(
-        self, settings: IndexSettings, provided: Mapping[str, Version], build_python: Path | None, max_age: float = 0
+        self,
+        settings: IndexSettings,
+        provided: Mapping[str, Version],
+        build_python: Path | None,
+        max_age: float = 0,
+        described: Callable[[str], Metadata] | None = None,
     ) -> None:
         super().__init__(settings, max_age=max_age, build_python=build_python)
-        self.provided = provided
+        self.provided, self._described = provided, described
+
+    def prefetch(self, names: Iterable[str]) -> None:
+        super().prefetch(name for name in names if name not in self.provided)
 
     def releases(self, name: str) -> list[Release]:
         if name not in self.provided:
@@ -336,6 +348,13 @@ class ProvidedCatalog(Catalog):
     def metadata(self, release: Release, wheel: File | None = None) -> Metadata | None:
         if release.source != _SOURCE:
             return super().metadata(release, wheel)
+        if self._described:
+            installed = self._described(release.name)
+            needs = (
+                dataclasses.replace(one, specifier=SpecifierSet(), url=None) if one.name in self.provided else one
+                for one in installed.requires
+            )
+            return dataclasses.replace(installed, requires=tuple(needs))
         published = next((one for one in super().releases(release.name) if one.version == release.version), None)
         found = (published and super().metadata(published)) or Metadata(release.name, release.version)
         added = tuple(one for one in found.requires if "extra" in str(one.marker or ""))

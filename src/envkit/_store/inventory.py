@@ -96,6 +96,17 @@ class Inventory:
         contents, stamps, sizes = zip(*_examine(root, paths), strict=True)
         return cls(dict(zip(paths, contents, strict=True)), stamps, sum(sizes))
 
+    def again(self, root: str) -> "Inventory":
+        """The folder as it is now. Only what is new, or has a new stamp, is read."""
+        paths, known = list(walk(root)), dict(zip(self.contents, self.stamps, strict=True))
+        stamps = dict(zip(paths, current_stamps(root, paths), strict=True))
+        moved = [path for path in paths if not same_stamp(known.get(path, _UNSETTLED), stamps[path])]
+        contents, size = {path: self.contents.get(path, "") for path in paths}, self.size
+        for path, (content, new_stamp, new_size) in zip(moved, _examine(root, moved), strict=True):
+            contents[path], stamps[path] = content, new_stamp
+            size += 0 if path in known else new_size
+        return Inventory(contents, list(stamps.values()), size)
+
     def file_hashes(self) -> dict[str, str]:
         """The SHA-256 of each regular file."""
         described = ((path, *content.partition(":")) for path, content in self.contents.items())

@@ -65,6 +65,19 @@ class Store:
                 self._warn_once(f"Cannot read {error.filename or key_folder}: {error.strerror}")
         return None
 
+    def at(self, path: str, verify: Verify) -> Entry | None:
+        """`find`, for the very entry at `path`, in whichever store that lies."""
+        key_folder, generation = os.path.split(path)
+        folder = os.path.dirname(os.path.dirname(key_folder))
+        folders = self._folders if folder in self._folders else [*map(os.path.realpath, self._folders)]
+        folder = folder if folder in folders else os.path.realpath(folder)
+        locks = self._locks[folders.index(folder)] if folder in folders else locking.Locks(folder)
+        try:
+            return self._claim(Slot(key_folder, int(generation)), verify, locks) if generation.isdecimal() else None
+        except OSError as error:
+            self._warn_once(f"Cannot read {error.filename or key_folder}: {error.strerror}")
+            return None
+
     def obtain(
         self,
         key: str,
@@ -169,11 +182,11 @@ class Store:
         return None if lease is None else [lease]
 
     def _lease_needs(self, entry: Entry, verify: Verify) -> str | None:
-        for key, path in entry.needs.items():
-            needed = self.find(key, verify)
-            entry.leases += needed.leases if needed else []
-            if needed is None or needed.path != path:
+        for path in entry.needs.values():
+            needed = self.at(path, verify)
+            if needed is None:
                 return f"{path}, which it needs, is gone"
+            entry.leases += needed.leases
         return None
 
     def _vacant_slot(self, key: str) -> Slot:

@@ -10,8 +10,9 @@ import envkit
 from envkit._model import lazy
 from envkit._model.files import StrPath
 from envkit._model.folders import searchable
-from envkit._model.layout import is_conda, python_in
-from envkit._store.entries import Entry
+from envkit._model.layout import conda_prefix, is_conda, python_in
+from envkit._store.entries import Entry, Notes
+from envkit.environments.request import working_folder
 
 Origin = Literal["built", "reused", "prebuilt"]
 
@@ -66,11 +67,17 @@ class Env:
     """
 
     def __init__(
-        self, path: StrPath, origin: Origin, entry: Entry | None = None, python: StrPath | None = None
+        self,
+        path: StrPath,
+        origin: Origin,
+        entry: Entry | None = None,
+        python: StrPath | None = None,
+        notes: Notes | None = None,
     ) -> None:
         self._folder, self._python = os.fspath(path), os.fspath(python or python_in(path))
         self.origin = origin
         self._entry = entry
+        self._notes = notes or (entry.notes if entry else Notes([]))  # of what activation scripts do
         self._closed = False
 
     @cached_property
@@ -101,32 +108,50 @@ class Env:
         """The descriptors that hold the lease: give them as `pass_fds` to a process that you start yourself."""
         return tuple(self._entry.leases) if self._entry and sys.platform != "win32" else ()
 
-    def environ(self, base: Mapping[str, str] | None = None, *, inherit: Collection[str] = ()) -> dict[str, str]:
+    def environ(
+        self, base: Mapping[str, str] | None = None, *, inherit: Collection[str] = (), scripts: bool = True
+    ) -> dict[str, str]:
         """`base`, or this process's variables, with the environment active.
 
         This process's PYTHONPATH and PYTHONHOME are left out unless `inherit` names them; other values for them stay.
+        With `scripts` false, what conda's activation scripts do is left out.
         """
         environ = dict(os.environ if base is None else base)
         for name in _LEAKS:
             if name not in inherit and environ.get(name) == os.environ.get(name):
                 environ.pop(name, None)
-        conda = is_conda(self._folder)
-        folders = [os.path.dirname(self._python)]
+        conda, folders = conda_prefix(self._folder), [os.path.dirname(self._python)]
         if conda and sys.platform == "win32":
-            folders += [str(self.path / "Library" / "bin"), str(self.path / "Scripts")]
+            folders += [os.path.join(conda, "Library", "bin"), os.path.join(conda, "Scripts")]
         if conda:
             from envkit._conda.activation import activation_variables
 
-            environ |= activation_variables(self.path)
+            environ |= activation_variables(conda)
+            environ["CONDA_PREFIX"] = self._folder if is_conda(self._folder) else conda
         environ["PATH"] = os.pathsep.join([*map(searchable, folders), environ.get("PATH") or os.defpath])
         environ.pop("VIRTUAL_ENV", None)
-        if conda or os.path.isfile(os.path.join(self._folder, "pyvenv.cfg")):
-            environ["CONDA_PREFIX" if conda else "VIRTUAL_ENV"] = self._folder
+        if not is_conda(self._folder) and os.path.isfile(os.path.join(self._folder, "pyvenv.cfg")):
+            environ["VIRTUAL_ENV"] = self._folder
         if conda or self.origin == "prebuilt":
             environ["PYTHONNOUSERSITE"] = "1"  # a plain venv shuts out ~/.local by itself
         if self.origin == "prebuilt" and not environ.get("PYTHONPYCACHEPREFIX"):
             environ["PYTHONDONTWRITEBYTECODE"] = "1"
-        return environ
+        return self._after_scripts(conda, environ) if conda and scripts else environ
+
+    def _after_scripts(self, conda: str, environ: dict[str, str]) -> dict[str, str]:
+        from envkit._conda.activation import recalled_effect
+
+        given = {**environ, "PWD": working_folder()}
+        effect = recalled_effect(conda, given, self._notes)
+        if effect is None:
+            from envkit._conda.scripts import run_scripts
+
+            effect = run_scripts(conda, given, self._notes)
+        # They ran in the prefix itself, which a layer on a store's entry shows whole as its own.
+        changed = {name: text and text.replace(conda, environ["CONDA_PREFIX"]) for name, text in effect.items()}
+        if changed.get("PATH") and environ["CONDA_PREFIX"] != self._folder:  # a base's Python must not come first
+            changed["PATH"] = os.pathsep.join([environ["PATH"].partition(os.pathsep)[0], changed["PATH"] or ""])
+        return {name: text for name, text in {**environ, **changed}.items() if text is not None}
 
     def run(
         self, command: StrPath | Sequence[StrPath], *, inherit: Collection[str] = (), **options: lazy.Unpack[RunOptions]

@@ -1,7 +1,10 @@
 """What a prebuilt environment holds, against what a spec asks for."""
 
+import dataclasses
+import functools
 import json
 import os
+import re
 import subprocess
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -17,8 +20,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from envkit._model.errors import failure
+from envkit._model.releases import Metadata
 from envkit._model.secrets import url_identity, without_logins
-from envkit._model.spec import Requirement
+from envkit._model.spec import Parent, Requirement
 from envkit._model.target import Target
 from envkit._model.urls import Reference, local_path
 from envkit._store.entries import Verify
@@ -32,12 +36,14 @@ _TIMEOUT = 60
 
 
 class Installed:
-    """The distributions on an environment's `sys.path`; of two with one name, the one that `import` finds."""
+    """The distributions in the folders of a `sys.path`; of two with one name, the one that `import` finds."""
 
-    def __init__(self, env: Env, target: Target) -> None:
+    def __init__(self, sites: Sequence[Path], target: Target) -> None:
         self._target = target
         self._folders: dict[str, Path] = {}
-        for site in _search_path(env):
+        for site in sites:
+            if site.suffix == ".egg" and (site / "EGG-INFO").is_dir():
+                self._folders.setdefault(canonicalize_name(site.stem.partition("-")[0]), site / "EGG-INFO")
             for folder in sorted([*site.glob("*.dist-info"), *site.glob("*.egg-info")]):
                 if any(path.is_file() for path in (folder / "METADATA", folder / "PKG-INFO", folder)):
                     self._folders.setdefault(canonicalize_name(folder.stem.partition("-")[0]), folder)
@@ -66,8 +72,7 @@ class Installed:
         """How the environment differs from exactly these pins."""
         reasons = []
         for package in packages:
-            exact = SpecifierSet(f"=={package.version}" if package.version else "")
-            wanted = Requirement(package.name, exact, url=_locked_address(package), origin="the lock")
+            wanted = _locked(package)
             reason = self._against(package.name, wanted)
             if not reason and package.version and self._version(package.name) != package.version:  # 1.0+cpu is not 1.0
                 reason = f"it has {package.name} {self._version(package.name)}, not {wanted.located}"
@@ -75,6 +80,23 @@ class Installed:
         self._used = {package.name for package in packages}
         extra = [] if allow_others else sorted(self._folders.keys() - self._used - _SEEDS)
         return reasons + [f"it has {name} {self._version(name)}, which is not in the lock" for name in extra]
+
+    def unserved(self, package: Package) -> Requirement | None:
+        """What a lock's entry asks for, unless that is installed. As for pip, `1.0+vendor` is a 1.0."""
+        return wanted if self._against(package.name, wanted := _locked(package)) else None
+
+    @functools.cached_property
+    def versions(self) -> dict[str, Version]:
+        return {name: self._version(name) for name in self._folders}
+
+    def metadata(self, name: str) -> Metadata:
+        parent = Parent(name, self.versions[name])
+        needs = (
+            dataclasses.replace(one, origin=f"{name}=={parent.version}", parent=parent)
+            for one in self._dependencies(name)
+        )
+        extras = PathDistribution(self._folders[name]).metadata.get_all("Provides-Extra") or ()
+        return Metadata(*parent, tuple(needs), extras=frozenset(map(canonicalize_name, extras)))
 
     def damage(self, verify: Verify) -> list[str]:
         """The needed packages' files that are gone, or whose size or hash is not that in RECORD."""
@@ -104,8 +126,11 @@ class Installed:
 
     def _version(self, name: str) -> Version:
         try:
-            return Version(PathDistribution(self._folders[name]).version)
-        except (InvalidVersion, KeyError, TypeError, UnicodeError):
+            written = PathDistribution(self._folders[name]).version
+            return Version(written)
+        except InvalidVersion:  # such as Debian's 0.23ubuntu1
+            return Version(match[0] if (match := re.match(r"\d+(\.\d+)*", written or "")) else "0")
+        except (KeyError, TypeError, UnicodeError):
             return Version("0")
 
     def _dependencies(self, name: str) -> Iterator[Requirement]:
@@ -148,6 +173,11 @@ class Installed:
         return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
 
 
+def _locked(package: Package) -> Requirement:
+    exact = SpecifierSet(f"=={package.version}" if package.version else "")
+    return Requirement(package.name, exact, url=_locked_address(package), origin="the lock")
+
+
 def _locked_address(package: Package) -> str | None:
     source = package.vcs or package.archive or package.directory
     if source is None:
@@ -168,7 +198,7 @@ def _fault(path: str, promised: Sequence[Claim], verify: Verify) -> str | None:
     return None if same else "was changed"
 
 
-def _search_path(env: Env) -> list[Path]:
+def search_path(env: Env) -> list[Path]:
     try:
         command = [str(env.python), "-I", "-B", "-c", _PRINT_PATH]
         output = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT, check=True)

@@ -13,7 +13,7 @@ from envkit._model.target import PythonVersion
 from envkit._store.entries import Notes
 from envkit._store.inventory import digest_of
 from envkit.environments.env import Env
-from envkit.environments.installed import Installed
+from envkit.environments.installed import Installed, search_path
 from envkit.environments.reading import read_request
 from envkit.environments.request import Request
 from envkit.environments.smoke import run_smoke
@@ -33,7 +33,8 @@ def adopt(request: Request, candidates: Sequence[StrPath]) -> tuple[Env | None, 
     for candidate in candidates:
         try:
             interpreter = find_interpreter(os.path.abspath(os.path.expanduser(candidate)))
-            env = Env(interpreter.prefix, "prebuilt", python=interpreter.executable)
+            notes = Notes([request.store.own("notes", digest_of(str(interpreter.prefix)))])
+            env = Env(interpreter.prefix, "prebuilt", python=interpreter.executable, notes=notes)
             reasons = _wrong_python(interpreter, version, spec) or _shortcomings(request, spec, interpreter, env)
         except EnvkitError as error:
             if any(finding.code == "timed-out" for finding in error.report.findings):
@@ -62,7 +63,7 @@ def _wrong_python(interpreter: Interpreter, wanted: PythonVersion | None, spec: 
 
 
 def _shortcomings(request: Request, spec: Spec, interpreter: Interpreter, env: Env) -> list[str]:
-    installed, target = Installed(env, interpreter.target), interpreter.target
+    installed, target = Installed(search_path(env), interpreter.target), interpreter.target
     if spec.lock:
         selection = spec.lock.select(
             target.with_python(None) if spec.is_conda else target, extras=spec.extras, groups=spec.groups

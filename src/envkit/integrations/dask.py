@@ -10,9 +10,11 @@ from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 import envkit
+from envkit._conda.activation import activation_scripts
 from envkit._model.errors import bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.folders import searchable
+from envkit._model.layout import conda_prefix
 from envkit._model.lazy import Unpack
 from envkit._model.options import EnsureOptions
 from envkit._model.report import Finding, Report
@@ -190,11 +192,18 @@ def jobqueue_arguments(
         Report(_unlike_this_process(env.fingerprint(quick=True))).raise_for_errors()
         on_failure.pop_all()
     # All of it goes in `python`, which is shell text, so that a site's job_script_prologue still applies.
-    variables = [f"{name}={value}" for name, value in env.environ({}).items() if name != "PATH"]
+    variables = [f"{name}={value}" for name, value in env.environ({}, scripts=False).items() if name != "PATH"]
     activation = shlex.join(["env", "-u", "PYTHONPATH", "-u", "PYTHONHOME", *variables])
     programs = searchable(str(env.python.parent))
-    python = f'{activation} PATH={shlex.quote(programs)}:"$PATH" {shlex.quote(str(env.python))}'
+    python = f'{activation} PATH={shlex.quote(programs)}:"$PATH" {shlex.join([*_sourcing(env), str(env.python)])}'
     return {"python": python, "worker_command": worker_command}
+
+
+def _sourcing(env: Env) -> list[str]:
+    """The start of a command that runs conda's activation scripts in the job, whose variables they may build on."""
+    scripts = activation_scripts(prefix) if (prefix := conda_prefix(env.path)) else []
+    sourced = "".join(f". {shlex.quote(script)}; " for script in scripts)
+    return ["bash", "-c", f'activate() {{ {sourced}}}; activate; exec "$0" "$@"'] if scripts else []
 
 
 def _unlike_this_process(workers: Fingerprint) -> Iterator[Finding]:

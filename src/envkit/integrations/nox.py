@@ -35,8 +35,11 @@ class _StoredEnv(ProcessEnv):
         changed = {
             name: active.get(name) for name in {*os.environ, *active} if active.get(name) != os.environ.get(name)
         }
-        changed.pop("PATH", None)  # nox puts the bin folder first by itself
-        super().__init__([searchable(str(env.python.parent))], {**changed, **variables})
+        changed.pop("PATH", None)  # nox puts these folders first by itself
+        folders = active["PATH"].replace(os.environ.get("PATH") or os.defpath, "").split(os.pathsep)
+        super().__init__(
+            [*dict.fromkeys([searchable(str(env.python.parent)), *filter(None, folders)])], {**changed, **variables}
+        )
         self.location = str(env.path)
         self._reused = env.origin != "built"
 
