@@ -12,6 +12,7 @@ from pathlib import Path
 from envkit._conda.child import require_extra
 from envkit._model.conda import CondaDependency, storable_address, subdir_of
 from envkit._model.errors import EnvkitError, failure
+from envkit._model.folders import cache_folder, home_folder
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
 from envkit._model.target import Target
@@ -45,6 +46,7 @@ def solve_conda(
     command = [sys.executable, "-m", "conda_lock", "lock", "--file", "environment.yml", "--platform", subdir]
     command += ["--conda", program, "--virtual-package-spec", "virtual.yml", "--log-level", "ERROR"]
     environ = {name: value for name, value in os.environ.items() if name not in ("CONDA_FLAGS", "CONDA_CHANNELS")}
+    environ |= {} if home_folder() else {"HOME": cache_folder("home")}  # conda-lock does not start without one
     environ |= {"PYTHONUTF8": "1", "CONDA_NUMBER_CHANNEL_NOTICES": "0"}
     environ |= {"CONDA_SSL_VERIFY": settings.cert} if settings.cert and os.path.isfile(settings.cert) else {}
     with temporary_folder() as scratch:
