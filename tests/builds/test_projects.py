@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import virtualenv
 
-from envkit import prune
+from envkit import prune, resolve
 from envkit._model.trees import source_files
 from tests.builds.helpers import buildable, builds, commit, git
 from tests.environments.helpers import ensured, output, pause, site, version, wait_for, write
@@ -121,3 +121,34 @@ def test_links_to_data_sets_and_in_circles_are_not_followed():
         os.symlink(target, link)
     write("other/a.py", "")
     assert list(source_files("project")) == ["lib/other/a.py"]
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("locked", [False, True])
+def test_an_edit_during_the_build_that_is_undone_after_it(locked):
+    code = buildable("project", in_hook=pause("started", "edited")) / "src/alpha/__init__.py"
+    write(
+        "project/pyproject.toml", Path("project/pyproject.toml").read_text() + "[project]\nname='alpha'\nversion='1.0'"
+    )
+    spec, original = resolve(["./project"]) if locked else ["./project"], code.read_text()
+    with ThreadPoolExecutor(1) as pool:
+        env = pool.submit(ensured, spec)
+        wait_for(Path("started").exists)
+        code.write_text("__version__ = 'edited'")
+        Path("edited").touch()
+    assert version(env.result()) == "edited"
+    code.write_text(original)
+    assert version(ensured(spec)) == "1.0"
+
+
+@pytest.mark.integration
+def test_a_dependency_added_while_the_metadata_is_built(index):
+    index.add("other")
+    project = buildable("project", in_hook=pause("started", "edited"))
+    with ThreadPoolExecutor(1) as pool:
+        env = pool.submit(ensured, ["./project"])
+        wait_for(Path("started").exists)
+        backend = project / "backend.py"
+        backend.write_text(backend.read_text().replace("**{", "requires=['other'], **{"))
+        Path("edited").touch()
+    assert version(env.result(), "other") == "1.0"

@@ -1,5 +1,6 @@
 """The files behind a request, recorded so that a change to any of them is cheap to notice."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -35,6 +36,13 @@ class Input(NamedTuple):
             return self
         now = self.observe(self.kind, self.path)
         return self if self.kind == "package" and now.digest == ABSENT else now
+
+    def packaging_written_between(self, start: int, end: int) -> bool:
+        """Whether it is a project, and what states its dependencies was written between these times in nanoseconds."""
+        with contextlib.suppress(OSError):
+            names = _project_files("editable", self.path) if self.kind in ("project", "editable") else ()
+            return any(start <= os.stat(os.path.join(self.path, name)).st_ctime_ns <= end for name in names)
+        return False
 
 
 def _stamp(kind: Kind, path: str) -> int:

@@ -15,7 +15,7 @@ from envkit._model.conda import storable_address
 from envkit._model.errors import EnvkitError
 from envkit._model.files import write_atomically
 from envkit._model.indexes import MAIN_INDEX, Index, IndexSettings
-from envkit._model.secrets import storable_url, url_identity
+from envkit._model.secrets import storable_url, url_identity, without_logins
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._store.inventory import digest_of
@@ -111,6 +111,7 @@ def _index_meaning(indexes: IndexSettings, spell: Callable[[str], str]) -> list[
             (tie.package, tie.index, str(tie.marker), *map(plain, indexes.sources_for(tie.package)))
             for tie in indexes.ties
         ],
+        "metadata": [without_logins(str(tuple(stated))) for stated in indexes.builds.metadata],
         "cutoffs": [(name, str(cutoff)) for name, cutoff in indexes.package_cutoffs],
     }
     return [part for part in parts.items() if part[1]]

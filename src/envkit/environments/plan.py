@@ -11,11 +11,11 @@ from envkit._interpreters import Interpreter
 from envkit._model.errors import bad_input, failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.options import InstallOptions, Supervision
-from envkit._model.secrets import storable_url
+from envkit._model.secrets import storable_url, without_logins
 from envkit._model.target import Target
 from envkit._model.urls import local_path
 from envkit._store.inventory import digest_of
-from envkit._uv.installer import describe, source_file
+from envkit._uv.installer import describe, source_file, wheel_name
 from envkit._venv import Venv
 from envkit.environments.inputs import Input
 from envkit.formats.bundle import BundleFile
@@ -77,7 +77,16 @@ class Plan:
 
     def key(self, local: Sequence[Input]) -> str:
         """What makes two environments the same one. `local` is the state of its local projects."""
-        return entry_key(self.packages, local, self.backend.identity(), self.options)
+        key = entry_key(self.packages, local, self.backend.identity(), self.options)
+        recipes = {package.name: self.settings.builds.recipe(package.name) for package in self.sources()}
+        chosen = [
+            (name, *map(without_logins, map(str, recipe))) for name, recipe in recipes.items() if not recipe.is_usual
+        ]
+        return digest_of(key, sorted(chosen)) if chosen else key
+
+    def sources(self) -> list[Package]:
+        """The packages that have to be built."""
+        return [package for package in self.packages if not wheel_name(package)]
 
 
 def make_plan(

@@ -6,11 +6,13 @@ import functools
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as NotFinishedError
 
 from envkit._interpreters import Interpreter, local_target
+from envkit._model.builds import build_variable_names, build_variables
 from envkit._model.errors import EnvkitError, error_for, failure
 from envkit._model.options import Supervision
 from envkit._model.report import Report, log_findings
@@ -27,6 +29,7 @@ from envkit.environments.pythons import choose_python
 from envkit.environments.reading import keep_record, read_request
 from envkit.environments.request import Request, pins_in_force
 from envkit.environments.smoke import run_smoke
+from envkit.environments.variants import obtain_variant
 from envkit.formats.lock import Lock
 from envkit.formats.spec import Spec
 
@@ -36,11 +39,28 @@ _MAYBE_STALE_PINS = ("index-error", "index-forbidden", "install-failed", "hash-m
 _GPU_PACKAGES = ("torch", "nvidia-", "cuda-", "cupy", "jax-cuda", "jaxlib", "tensorflow", "onnxruntime-gpu")
 
 
+class _ProjectChangedError(Exception):
+    """A local project is no longer what the pins or the key were worked out from."""
+
+
 def prepare(request: Request) -> Entry:
     """Return the request's environment, leased, and record the way to it for the next call."""
+    for _ in range(2):
+        try:
+            return _prepare(request, for_reuse=True)
+        except _ProjectChangedError as changed:
+            logger.info("%s changed meanwhile; starting again", changed)
+    logger.warning("A local project keeps changing, so this environment will not be reused; install it with -e")
+    return _prepare(request, for_reuse=False)
+
+
+def _prepare(request: Request, *, for_reuse: bool) -> Entry:
     reading = read_request(request)
     spec, store = reading.spec, request.store
-    with choose_python(request, reading) as (python, needs), _pins(request, spec, python) as (pins, pins_name):
+    with (
+        choose_python(request, reading) as (python, needs),
+        _pins(request, spec, python, for_reuse) as (pins, pins_name),
+    ):
         plan = make_plan(pins.lock, spec, python, request.install, reading.bundle)
         # A lock's hashes say what its files are, so only its projects need watching.
         local = [project_input(one) for one in plan.packages if one.directory] if spec.lock else pins.local
@@ -49,18 +69,29 @@ def prepare(request: Request) -> Entry:
             _warn_about_gpu(plan)
             time_left = functools.partial(request.deadline.remaining, "installing")
             inventory = build(plan, draft.path, Supervision(time_left, draft.locks))
+            for item in local if for_reuse else ():  # a file that was put back counts too: the build may have seen it
+                if item.kind != "package" and item.again() != item:
+                    raise _ProjectChangedError(item.path)
             _smoke_test(request, draft, inventory)
             return inventory
 
         named = str(spec.path or " ".join(map(str, spec.requirements)))[:500]
         details = {"python": plan.backend.target.python, "spec": named, "packages": plan.contents()}
-        entry = request.obtain(plan.key(local), build_and_test, details, needs)  # commits it, unless it is there
-    keep_record(request, reading, python, entry.key, local, pins_in_force(store, pins_name) if pins_name else ())
+        key = plan.key(local) if for_reuse else os.urandom(12).hex()
+        obtain = functools.partial(obtain_variant, request) if plan.sources() else request.obtain
+        entry = obtain(key, build_and_test, details, needs)  # commits it, unless it is there
+    # A call that may not build takes an environment whatever its build variables, which the next must not rely on.
+    if for_reuse and (request.build or not (plan.sources() and build_variables())):
+        in_force = pins_in_force(store, pins_name) if pins_name else ()
+        variables = build_variable_names() if plan.sources() else ()
+        keep_record(request, reading, python, entry.key, local, in_force, variables)
     return entry
 
 
 @contextlib.contextmanager
-def _pins(request: Request, spec: Spec, python: Interpreter | Target) -> Iterator[tuple[Pins, str | None]]:
+def _pins(
+    request: Request, spec: Spec, python: Interpreter | Target, for_reuse: bool
+) -> Iterator[tuple[Pins, str | None]]:
     """The spec's own lock, or the pins remembered for it, or new ones; and the name that they are remembered by."""
     if spec.lock:
         yield Pins(spec.lock, ()), None
@@ -79,13 +110,18 @@ def _pins(request: Request, spec: Spec, python: Interpreter | Target) -> Iterato
         request.require_building()
         nearest = None if request.refresh else memory.nearest()
         builder = python.executable if isinstance(python, Interpreter) else None
+        started = time.time_ns()
         lock = _within(
             request.deadline, lambda: lock_spec(spec, [target], nearest and nearest.lock, build_python=builder)
         )
         log_findings(logger, lock.report.findings)
         pins = Pins(lock, [*filter(None, map(local_input, lock.select(target)))])
+        for item in pins.local if for_reuse else ():
+            if item.packaging_written_between(started, time.time_ns()):
+                raise _ProjectChangedError(item.path)
         yield pins, memory.name
-        memory.keep(pins)  # only now, so that a refresh which fails leaves the old pins
+        if for_reuse:
+            memory.keep(pins)  # only now, so that a refresh which fails leaves the old pins
 
 
 def _still_usable(pins: Pins | None) -> Pins | None:

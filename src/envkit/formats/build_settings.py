@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -17,8 +18,8 @@ from envkit._model.builds import ALL, BuildSettings, StatedMetadata, combined
 from envkit._model.errors import bad_input
 from envkit._model.indexes import IndexSettings, same_index
 from envkit._model.options import SpecOptions
+from envkit._model.secrets import storable_url, usable_url
 from envkit._model.spec import Requirement
-from envkit._model.text import redact, storable_url, usable_url
 from envkit._model.urls import local_path
 from envkit.formats.lock import Lock
 
@@ -148,7 +149,7 @@ def build_table(own: IndexSettings, constraints: Iterable[str], options: SpecOpt
     def tables(by_package: Mapping[str, tuple[str, ...]]) -> dict[str, dict[str, Any]]:
         found: dict[str, dict[str, Any]] = {}
         for name, lines in sorted(by_package.items()):
-            for key, _, value in (redact(line).partition("=") for line in lines):
+            for key, _, value in (_storable(line).partition("=") for line in lines):
                 found.setdefault(name, {}).setdefault(key, []).append(value)
         return {name: {key: one if one[1:] else one[0] for key, one in table.items()} for name, table in found.items()}
 
@@ -156,10 +157,10 @@ def build_table(own: IndexSettings, constraints: Iterable[str], options: SpecOpt
     table = {
         "flags": [key for option, key in _FLAGS.items() if options.get(option)],
         "no-build-isolation-package": sorted(builds.no_isolation),
-        "build-constraint-dependencies": sorted(map(redact, constraints)),
+        "build-constraint-dependencies": sorted(map(_storable, constraints)),
         "config-settings": settings.pop(ALL, None),
         "config-settings-package": settings,
-        "extra-build-dependencies": {name: [*map(redact, one)] for name, one in builds.extra_dependencies.items()},
+        "extra-build-dependencies": {name: [*map(_storable, one)] for name, one in builds.extra_dependencies.items()},
         "extra-build-variables": tables(builds.variables),
         "dependency-metadata": [_stated_table(one) for one in builds.metadata],
         "no-index": own.no_index,
@@ -171,8 +172,12 @@ def build_table(own: IndexSettings, constraints: Iterable[str], options: SpecOpt
     return {key: value for key, value in table.items() if value}
 
 
+def _storable(text: str) -> str:
+    return re.sub(r"[\w+]{1,30}://\S+", lambda url: storable_url(url[0]), text)
+
+
 def _stated_table(stated: StatedMetadata) -> dict[str, Any]:
-    values = (stated.name, stated.version, [*map(redact, stated.requires)], stated.requires_python, [*stated.extras])
+    values = (stated.name, stated.version, [*map(_storable, stated.requires)], stated.requires_python, [*stated.extras])
     keys = ("name", "version", "requires-dist", "requires-python", "provides-extra")
     return {key: value for key, value in zip(keys, values, strict=True) if value}
 

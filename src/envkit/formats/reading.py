@@ -10,6 +10,7 @@ from typing import cast
 
 from packaging.utils import canonicalize_name
 
+from envkit._model.builds import BuildSettings, combined
 from envkit._model.conda import storable_address
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import StrPath
@@ -17,6 +18,7 @@ from envkit._model.indexes import IndexSettings
 from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions, reject_unknown
 from envkit._model.secrets import is_masked, usable_url
+from envkit.formats.build_settings import build_table, caller_builds, constraint_line, locked_indexes, recorded_builds
 from envkit.formats.detection import Format, InputFile, open_input
 from envkit.formats.lock import Lock
 from envkit.formats.requirements_txt import Problems, Reader, Source
@@ -97,14 +99,32 @@ def load_spec(
         variables.note_secrets(url)
     for tie in (tie for tie in indexes.ties if not any(index.name == tie.index for index in indexes.declared)):
         raise bad_input(tie.origin, f"{tie.package} is tied to the index {tie.index}, and no index has that name")
+    indexes = _with_builds(indexes, written.lock, options, limits := Reader(variables, problems, download))
+    portable = merge([layer for layer in layers if layer.source in ("caller", "spec") and layer is not imposed.layer])
     return dataclasses.replace(
         written,
         site_constraints=tuple(imposed.constraints),
         indexes=indexes,
-        site_files=(*site.files, *uv.files, *imposed.files),
+        build_table=build_table(portable, indexes.builds.constraints, options),
+        site_files=(*site.files, *uv.files, *imposed.files, *limits.files),
         variables=variables.used,
         options=cast(SpecOptions, {name: value for name, value in options.items() if value}),
     )
+
+
+def _with_builds(indexes: IndexSettings, lock: Lock | None, options: SpecOptions, reader: Reader) -> IndexSettings:
+    """The settings with their files of build constraints read, and with what a lock records, which only flags beat."""
+    for reference, origin in indexes.builds.constraint_files:
+        try:
+            reader.include(reference, Source(), constraint=True)
+        except ValueError as error:
+            reader.problems.add(origin, reference, error)
+    reader.problems.raise_any()
+    parts = [indexes.builds, BuildSettings(constraints=tuple(map(constraint_line, reader.constraints)))]
+    if lock is None:
+        return dataclasses.replace(indexes, builds=combined(parts))
+    builds = combined([caller_builds(options), recorded_builds(lock), *parts])
+    return dataclasses.replace(indexes, builds=builds, for_builds=locked_indexes(lock, indexes, options))
 
 
 def _by_precedence(pip: Site, uv: UvSite) -> list[Layer]:

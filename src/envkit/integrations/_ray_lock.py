@@ -57,6 +57,8 @@ def options_for_nodes(options: SpecOptions, indexes: IndexSettings) -> dict[str,
     links = [link if "://" in link else os.path.abspath(link) for link in as_strings(options.get("find_links"))]
     absolute = {"find_links": links, "cert": indexes.cert, "index_url": indexes.index_url}
     given = {name: absolute.get(name, value) for name, value in options.items() if value}
+    if files := as_strings(options.get("build_constraints")):  # which a lock that is made here records
+        given["build_constraints"] = [*map(os.path.abspath, files)] if indexes.for_builds else []
     logins = [url for url in indexes.urls_with_credentials() if url.startswith("http")]
     return given | ({"extra_index_url": [*indexes.extra_index_urls, *logins]} if logins else {})
 
