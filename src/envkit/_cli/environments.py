@@ -6,9 +6,9 @@ import click
 
 from envkit._cli.options import ANY_PATH, combined, json_option, spec_options, store_option
 from envkit._cli.output import REFUSED, show_json, show_text, working
+from envkit._cli.run_line import RunCommand, RunLine
 
 _ensure_options = combined(
-    click.argument("spec", type=ANY_PATH),
     click.option(
         "--python", type=ANY_PATH, metavar="X", help="A version, interpreter, environment's folder or fingerprint."
     ),
@@ -47,12 +47,14 @@ def _arguments(no_build: bool, shared_stores: tuple[str, ...], **options: Any) -
 
 
 @click.command("ensure")
+@click.argument("spec", type=ANY_PATH, default=".")
 @_ensure_options
 @json_option
 def ensure_command(as_json: bool, **options: Any) -> None:
     """Build or reuse an environment, and print its folder.
 
-    SPEC is a requirements file, a pyproject.toml, a PEP 723 script, an environment.yml, a lock or a bundle.
+    SPEC is a project's folder (default: this one), a requirements file, a pyproject.toml, a PEP 723 script, an
+    environment.yml, a lock or a bundle.
     """
     from envkit.environments.ensure import ensure_env
 
@@ -64,12 +66,12 @@ def ensure_command(as_json: bool, **options: Any) -> None:
         show_text(env.path)
 
 
-@click.command("run")
+@click.command("run", cls=RunCommand)
 @_ensure_options
 @click.option("--inherit", multiple=True, metavar="NAME", help="Let PYTHONPATH or PYTHONHOME through.")
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
-def run_command(command: tuple[str, ...], inherit: tuple[str, ...], **options: Any) -> None:
-    """Run a command in the environment for SPEC.
+@click.argument("words", nargs=-1, type=ANY_PATH, metavar="[SPEC] -- COMMAND... | SCRIPT.py [ARGUMENT]...")
+def run_command(line: RunLine, inherit: tuple[str, ...], **options: Any) -> None:
+    """Run a command in the environment for SPEC (default: this folder), or a script in its own.
 
     envkit becomes the command, so its status and signals are its own. Status 78 means that it never started.
     """
@@ -77,5 +79,6 @@ def run_command(command: tuple[str, ...], inherit: tuple[str, ...], **options: A
     from envkit.environments.ensure import ensure_env
 
     with working(status=REFUSED):
-        env = ensure_env(**_arguments(**options))
-    become(command, env.environ(inherit=inherit), keep_open=env.lease_fds)
+        env = ensure_env(line.spec, **_arguments(**options))
+    environ = env.environ(inherit=inherit)
+    become(line.command(str(env.python), environ), environ, keep_open=env.lease_fds)

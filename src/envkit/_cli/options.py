@@ -36,6 +36,25 @@ selection_options = combined(
     click.option("--group", "groups", multiple=True, metavar="NAME", help="Include a dependency group."),
 )
 
+project_options = combined(
+    click.option("--all-extras", is_flag=True, help="Include every extra."),
+    click.option("--all-groups", is_flag=True, help="Include every dependency group."),
+    click.option("--no-dev", is_flag=True, help="Leave out the group dev."),
+    click.option("--no-group", "no_groups", multiple=True, metavar="NAME", help="Leave out a dependency group."),
+    click.option("--no-default-groups", is_flag=True, help="Leave out the groups that are installed unasked."),
+    click.option("--package", metavar="NAME", help="Take this member of a workspace."),
+    click.option("--all-packages", is_flag=True, help="Take every member of a workspace."),
+    click.option("--no-install-project", is_flag=True, help="Install a project's dependencies without the project."),
+    click.option(
+        "--overrides",
+        multiple=True,
+        type=ANY_PATH,
+        metavar="FILE",
+        help="Requirements that replace every other on the same packages.",
+    ),
+    click.option("--no-deps", is_flag=True, help="Install what is listed, and nothing that it requires."),
+)
+
 index_options = combined(
     click.option("-i", "--index-url", metavar="URL", help="The main index (default: as pip is set up)."),
     click.option("--extra-index-url", multiple=True, metavar="URL", help="An index to ask before the main one."),
@@ -69,4 +88,4 @@ build_options = combined(
 )
 
 # The command receives these as `**options: Unpack[SpecOptions]`.
-spec_options = combined(selection_options, index_options, build_options)
+spec_options = combined(selection_options, project_options, index_options, build_options)

@@ -10,12 +10,12 @@ from envkit._cli.targets import declared_targets, target_options
 
 
 @click.command("why")
-@click.argument("package")
+@click.argument("name", metavar="PACKAGE")
 @click.argument("spec", type=ANY_PATH, default=".")
 @target_options
 @spec_options
 @json_option
-def why_command(package: str, spec: str, as_json: bool, **options: Any) -> None:
+def why_command(name: str, spec: str, as_json: bool, **options: Any) -> None:
     """Say which requirements lead to a package.
 
     A lock as SPEC is read with no network. Any other spec is resolved first.
@@ -24,5 +24,5 @@ def why_command(package: str, spec: str, as_json: bool, **options: Any) -> None:
 
     flags = {name: options.pop(name) for name in ("pythons", "platforms", "pip", "cuda_driver", "gpu", "fingerprints")}
     with working(as_json=as_json):
-        report = why(package, spec, targets=declared_targets(**flags), **options)
+        report = why(name, spec, targets=declared_targets(**flags), **options)
     finish(report, as_json=as_json)

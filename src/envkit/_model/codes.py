@@ -30,7 +30,15 @@ CODES = (
     *("dependencies-unknown", "held-back", "setting-ignored", "pre-release", "unknown-extra", "cuda-mixed"),
     *("abi-mismatch", "package-clash"),
     # Locks
-    *("lock-stale", "lock-differs", "lock-uncovered", "version-split", "secret-omitted", "not-reproducible"),
+    *(
+        "lock-stale",
+        "lock-ignored",
+        "lock-differs",
+        "lock-uncovered",
+        "version-split",
+        "secret-omitted",
+        "not-reproducible",
+    ),
     # Building an environment
     *("python-not-found", "prebuilt-unfit", "no-environment", "hash-mismatch", "hash-missing"),
     *("broken-package", "build-failed", "install-failed", "disk-full", "store-unwritable", "cannot-lock"),

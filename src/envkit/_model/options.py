@@ -15,6 +15,16 @@ class SpecOptions(TypedDict, total=False):
 
     extras: Sequence[str]
     groups: Sequence[str]
+    all_extras: bool
+    all_groups: bool
+    no_dev: bool
+    no_groups: Sequence[str]
+    no_default_groups: bool
+    package: str | None
+    all_packages: bool
+    no_install_project: bool
+    overrides: StrPath | Sequence[StrPath]
+    no_deps: bool
     index_url: str | None
     extra_index_url: Sequence[str]
     find_links: StrPath | Sequence[StrPath]
@@ -28,6 +38,13 @@ class SpecOptions(TypedDict, total=False):
     build_constraints: StrPath | Sequence[StrPath]
     no_build_isolation_package: Sequence[str]
     config_setting: Sequence[str] | Mapping[str, str | list[str]]
+
+
+# Those that say what is asked for, as opposed to where it comes from and how it is built.
+PROJECT_OPTIONS = (
+    *("extras", "groups", "all_extras", "all_groups", "no_dev", "no_groups", "no_default_groups"),
+    *("package", "all_packages", "no_install_project", "overrides", "no_deps"),
+)
 
 
 class StoreOptions(SpecOptions, total=False):

@@ -10,7 +10,7 @@ from envkit._model.secrets import without_logins
 from envkit._model.trees import source_files
 from envkit._store.inventory import digest_of, file_sha256, same_stamp, stamp
 
-Kind = Literal["text", "file", "package", "link", "project", "editable"]
+Kind = Literal["text", "file", "package", "link", "glob", "project", "editable"]
 
 ABSENT = "absent"
 
@@ -19,7 +19,7 @@ _PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
 class Input(NamedTuple):
-    """A `text` is read every time, a `link` is followed, and the other kinds are read when their stamp has moved."""
+    """A `text` is read every time, a `link` followed and a `glob` matched. The rest are read if their stamp moves."""
 
     kind: Kind
     path: str
@@ -32,7 +32,7 @@ class Input(NamedTuple):
 
     def again(self) -> "Input":
         """The same input as it is now. A package's file that was tidied away still counts as it was."""
-        if self.kind not in ("text", "link") and same_stamp(self.stamp, _stamp(self.kind, self.path)):
+        if self.kind not in ("text", "link", "glob") and same_stamp(self.stamp, _stamp(self.kind, self.path)):
             return self
         now = self.observe(self.kind, self.path)
         return self if self.kind == "package" and now.digest == ABSENT else now
@@ -61,6 +61,10 @@ def _digest(kind: Kind, path: str) -> str:
     try:
         if kind == "link":
             return os.path.realpath(path)
+        if kind == "glob":
+            import glob
+
+            return digest_of(sorted(glob.glob(path, recursive=True)))
         if kind in ("file", "package"):
             return file_sha256(path)
         if kind == "text":

@@ -1,6 +1,7 @@
 """Reading a request's spec, and working out what its record must watch."""
 
 import contextlib
+import logging
 import os
 import shutil
 import sys
@@ -13,9 +14,12 @@ from envkit._interpreters import Interpreter, named_version
 from envkit._model.errors import bad_input
 from envkit._model.files import decode
 from envkit._model.indexes import IndexSettings
+from envkit._model.options import PROJECT_OPTIONS
+from envkit._model.report import log_findings
+from envkit._model.secrets import redact
 from envkit._model.target import PythonVersion, Target
 from envkit._model.urls import local_path
-from envkit.environments.inputs import Input
+from envkit.environments.inputs import Input, Kind
 from envkit.environments.request import Record, Request, working_folder
 from envkit.formats.bundle import BundleFile
 from envkit.formats.detection import Format, sniff
@@ -23,6 +27,9 @@ from envkit.formats.lock import Lock
 from envkit.formats.reading import read_spec
 from envkit.formats.spec import Spec
 
+logger = logging.getLogger(__name__)
+
+_LARGEST_REREAD = 20_000
 _DRIVER = "/proc/driver/nvidia/version"
 _MACHINE_VARIABLES = (
     "CONDA_OVERRIDE_CUDA",
@@ -50,16 +57,23 @@ def read_request(request: Request) -> Reading:
         return _read_bundle(request, request.spec)
     spec = read_spec(request.spec, **request.options)
     paths = [*map(str, (*spec.files, *spec.site_files))]
-    texts = [Input.observe("text", path) for path in paths if os.path.isfile(path) or not os.path.exists(path)]
+    texts = [Input.observe(_kind(path), path) for path in paths if os.path.isfile(path) or not os.path.exists(path)]
     if isinstance(request.spec, str):
         texts.append(Input.observe("link", os.path.abspath(request.spec)))
     settled = len(texts) >= len(paths) and not any(_written_between(path, started, time.time_ns()) for path in paths)
+    texts += [Input.observe("glob", pattern) for pattern in spec.patterns]
+    log_findings(logger, spec.findings)
     return Reading(spec, texts if settled else None)
+
+
+def _kind(path: str) -> Kind:
+    """A large lock takes too long to read on every reuse."""
+    return "file" if os.path.isfile(path) and os.path.getsize(path) > _LARGEST_REREAD else "text"
 
 
 def _read_bundle(request: Request, name: str) -> Reading:
     """No setting of the site's counts. A reuse looks only at the file's stamp; a new one has it checked again."""
-    if request.options.get("extras") or request.options.get("groups"):
+    if any(map(request.options.get, PROJECT_OPTIONS)):
         raise bad_input(name, "a bundle's extras and groups are chosen when it is made")
     path = os.path.abspath(name)
     inputs = [Input.observe("file", path, "checked"), Input.observe("link", path)]
@@ -93,7 +107,8 @@ def keep_record(
         variables += () if spec.lock else _MACHINE_VARIABLES
     name = request.name(here=_depends_on_folder(request, spec))
     if name and reading.texts is not None and watched is not None:
-        Record.of(key, [*reading.texts, *watched, *local], variables, pins).keep(request.store, name)
+        record = Record.of(key, [*reading.texts, *watched, *local], variables, pins)
+        record._replace(warnings=[redact(str(one)) for one in spec.findings]).keep(request.store, name)
 
 
 def _machine_inputs(request: Request, spec: Spec) -> list[Input] | None:
@@ -126,6 +141,8 @@ def _depends_on_folder(request: Request, spec: Spec) -> bool:
     if request.python and not os.path.isabs(request.python) and os.path.lexists(request.python):
         return True
     if isinstance(request.spec, tuple) and spec.files:
+        return True
+    if request.options.get("overrides") or spec.findings:  # whose paths start here
         return True
     if any(map(local_path, spec.indexes.direct_urls)):
         return True

@@ -19,7 +19,7 @@ from envkit._store.store import Draft, Store
 from envkit.environments.inputs import Input
 
 # Raise this when the same input comes to mean something else, so that older records are passed over.
-_RECORD_VERSION = 2
+_RECORD_VERSION = 3
 
 
 class Request(NamedTuple):
@@ -55,7 +55,7 @@ class Request(NamedTuple):
         """What its record is called, `here` or in any working folder. A lock object and a pipe have no record."""
         if isinstance(self.spec, tuple):
             spec: object = _plain(self.spec)
-        elif isinstance(self.spec, str) and os.path.isfile(self.spec):
+        elif isinstance(self.spec, str) and (os.path.isfile(self.spec) or os.path.isdir(self.spec)):
             spec = os.path.abspath(self.spec)
         else:
             return None
@@ -66,13 +66,14 @@ class Request(NamedTuple):
 
 
 class Record(NamedTuple):
-    """The key that a request led to, and all that could make it lead elsewhere."""
+    """The key that a request led to, and all that could make it lead elsewhere. A reuse repeats the `warnings`."""
 
     key: str
     inputs: Sequence[Input]
     variables: Sequence[str]
     values: str
     pins: Sequence[str]
+    warnings: Sequence[str] = ()
 
     @classmethod
     def of(cls, key: str, inputs: Iterable[Input], variables: Iterable[str], pins: Sequence[str]) -> "Record":
@@ -92,18 +93,30 @@ def recall(request: Request) -> Entry | None:
         if name := request.name(here=here):
             for path in request.store.everywhere("requests", name):
                 if record := _standing_record(path, request.store, name):
-                    return request.store.find(record.key, request.verify)
+                    entry = request.store.find(record.key, request.verify)
+                    if entry and record.warnings:
+                        _warn(record.warnings)
+                    return entry
     return None
+
+
+def _warn(warnings: Sequence[str]) -> None:
+    import logging  # which most reuses do without
+
+    for warning in warnings:
+        logging.getLogger(__name__).warning("%s", warning)
 
 
 def _standing_record(path: str, store: Store, name: str) -> Record | None:
     try:
         with open(path, "rb") as file:
-            key, inputs, variables, values, pins = json.loads(file.read())
-        record = Record(key, [Input(*fields) for fields in inputs], variables, values, pins)
+            key, inputs, variables, *rest = json.loads(file.read())
+        record = Record(key, [Input(*fields) for fields in inputs], variables, *rest)
     except (OSError, ValueError, TypeError):
         return None
-    if _values(record.variables) != record.values or (pins and pins != pins_in_force(store, pins[0])):
+    if _values(record.variables) != record.values or (
+        record.pins and record.pins != pins_in_force(store, record.pins[0])
+    ):
         return None
     current = [item.again() for item in record.inputs]
     if [item.digest for item in current] != [item.digest for item in record.inputs]:

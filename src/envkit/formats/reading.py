@@ -8,25 +8,28 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import cast
 
-from packaging.utils import canonicalize_name
-
 from envkit._model.builds import BuildSettings, combined
 from envkit._model.conda import storable_address
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import StrPath
 from envkit._model.indexes import IndexSettings
 from envkit._model.lazy import Unpack
-from envkit._model.options import SpecOptions, reject_unknown
+from envkit._model.options import PROJECT_OPTIONS, SpecOptions, reject_unknown
+from envkit._model.overrides import replaced
 from envkit._model.secrets import is_masked, usable_url
 from envkit.formats.build_settings import build_table, caller_builds, constraint_line, locked_indexes, recorded_builds
 from envkit.formats.detection import Format, InputFile, open_input
-from envkit.formats.lock import Lock
+from envkit.formats.folder import CONDA, PIP, SETUP_FILES, TOOLS, UV, Choice, Folder, choose, locks_beside, unused_locks
+from envkit.formats.lock import EVERY, Lock
+from envkit.formats.locked import locked_spec
+from envkit.formats.parts import Parts
 from envkit.formats.requirements_txt import Problems, Reader, Source
 from envkit.formats.settings import Layer, as_strings, caller_layer, merge
 from envkit.formats.site import Site, read_site
 from envkit.formats.spec import Spec
 from envkit.formats.uv_settings import UvSite, read_uv_site
 from envkit.formats.variables import Variables
+from envkit.formats.workspace import PYPROJECT
 
 Fetch = Callable[[str, IndexSettings], bytes]
 SpecLike = StrPath | Sequence[str] | Lock | Spec
@@ -34,8 +37,6 @@ SpecLike = StrPath | Sequence[str] | Lock | Spec
 _OTHER_TOOLS = {
     "Pipfile": "export it: pipenv requirements > requirements.txt",
     "Pipfile.lock": "export it: pipenv requirements > requirements.txt",
-    "setup.py": "to install the project, write `.` in a requirements file",
-    "setup.cfg": "to install the project, write `.` in a requirements file",
 }
 _NO_SPECS = {
     Format.BUNDLE: ("a bundle, which only ensure and run take", "name the spec or the lock that it was made from"),
@@ -48,9 +49,10 @@ def read_spec(spec: SpecLike, **options: Unpack[SpecOptions]) -> Spec:
     """Read what a user asked for, with pip's settings on this machine. Only an include that is a URL is downloaded.
 
     Args:
-        spec: The path of a requirements file, pyproject.toml, script, environment.yml or lock; a list of requirement
-            lines; or a `Lock`. A `Spec` is returned as it is, so every call that takes a spec takes one of these too.
-        **options: The extras, groups and indexes.
+        spec: A project's folder; the path of a requirements file, pyproject.toml, setup.py, script, environment.yml or
+            lock; a list of requirement lines; or a `Lock`. A `Spec` is returned as it is, so every call that takes a
+            spec takes one of these too.
+        **options: The parts of a project, the overrides and the indexes.
 
     Raises:
         InputError: The spec is unreadable. The report lists every bad line.
@@ -68,9 +70,16 @@ def read_spec(spec: SpecLike, **options: Unpack[SpecOptions]) -> Spec:
 
 
 def load_spec(
-    spec: StrPath | Sequence[str] | Lock, *, fetch: Fetch | None = None, **options: Unpack[SpecOptions]
+    spec: StrPath | Sequence[str] | Lock,
+    *,
+    fetch: Fetch | None = None,
+    locked: bool = True,
+    **options: Unpack[SpecOptions],
 ) -> Spec:
-    """`read_spec`, where `fetch` gets an include that is a URL. Without it, such an include is refused."""
+    """`read_spec`, where `fetch` gets an include that is a URL. Without it, such an include is refused.
+
+    Unless `locked`, a folder is read as if it had no lock.
+    """
     reject_unknown(options)
     variables, problems = Variables(), Problems()
     caller, site = caller_layer(options), read_site(variables, with_cert=not options.get("cert"))
@@ -81,8 +90,8 @@ def load_spec(
 
     download = fetch and download_include
     own, imposed = Reader(variables, problems, download), Reader(variables, problems, download)
-    written = _read(spec, own, as_strings(options.get("extras")), as_strings(options.get("groups")))
-    uv = read_uv_site(variables, written.path, own.layer.uv_table)
+    written = _overridden(_read(spec, own, Parts.of(options), variables, locked=locked), own, variables, options)
+    uv = read_uv_site(variables, own.layer.uv_file or written.path, own.layer.uv_table)
     for reference, origin in (*site.constraints, *uv.constraints):
         try:
             imposed.include(reference, Source(), constraint=True)
@@ -90,7 +99,11 @@ def load_spec(
             problems.add(origin, reference, error)
     problems.raise_any()
     imposed.layer.values.pop("require_hashes", None)
-    urls = [item.url for item in (*written.requirements, *written.constraints, *imposed.constraints) if item.url]
+    urls = [
+        item.url
+        for item in (*written.requirements, *written.constraints, *written.overrides, *imposed.constraints)
+        if item.url
+    ]
     urls += [usable_url(channel) for channel in written.channels if channel.startswith("http")]  # for their logins
     urls += _omitted_addresses(written.lock)
     layers = [caller, own.layer, imposed.layer, *_by_precedence(site, uv), _locks_indexes(written.lock)]
@@ -106,7 +119,7 @@ def load_spec(
         site_constraints=tuple(imposed.constraints),
         indexes=indexes,
         build_table=build_table(portable, indexes.builds.constraints, options),
-        site_files=(*site.files, *uv.files, *imposed.files, *limits.files),
+        site_files=(*written.site_files, *site.files, *uv.files, *imposed.files, *limits.files),
         variables=variables.used,
         options=cast(SpecOptions, {name: value for name, value in options.items() if value}),
     )
@@ -151,57 +164,137 @@ def _omitted_addresses(lock: Lock | None) -> list[str]:
     reader = Reader(Variables(), Problems(), None, offline=True)
     for source in lock.sources:
         with contextlib.suppress(EnvkitError):
-            _read(source, reader, lock.extras, lock.groups)
+            _read(source, reader, Parts(lock.extras, lock.groups), Variables(), locked=False)
     return [one.url for one in (*reader.requirements, *reader.constraints) if one.url]
 
 
 def site_spec(**options: Unpack[SpecOptions]) -> Spec:
     """The site's and the caller's settings, with no requirements."""
-    options.pop("extras", None)
-    options.pop("groups", None)
-    return read_spec([], **options)
+    kept = {name: value for name, value in options.items() if name not in PROJECT_OPTIONS}
+    return read_spec([], **cast(SpecOptions, kept))
+
+
+def source_spec(spec: StrPath | Sequence[str], **options: Unpack[SpecOptions]) -> Spec:
+    """`read_spec` for what a lock is to be made from: a folder is read as if it had none."""
+    return load_spec(spec, fetch=_download, locked=False, **options)
 
 
 def written_spec(
-    spec: StrPath | InputFile, extras: Sequence[str] = (), groups: Sequence[str] = ()
+    spec: StrPath | InputFile,
+    extras: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    options: SpecOptions | None = None,
 ) -> tuple[Spec, dict[str, bool]]:
     """What a file itself asks for, read with no site setting, secret or network; and `Reader.unfetched`."""
     reader = Reader(Variables(), Problems(), None, offline=True)
-    written = _read(spec, reader, extras, groups)
+    options = {**(options or {}), "extras": extras, "groups": groups}
+    written = _read(spec, reader, Parts.of(options), Variables(), locked=False)
+    written = _overridden(written, reader, Variables(), options, offline=True)
     reader.problems.raise_any()
     if reader.layer.values.get("ties"):  # uv's settings may say what the name of an index means
-        uv = read_uv_site(Variables(), written.path, reader.layer.uv_table)
+        uv = read_uv_site(Variables(), reader.layer.uv_file or written.path, reader.layer.uv_table)
         written = dataclasses.replace(written, indexes=merge([reader.layer, *uv.layers]))
     return written, reader.unfetched
 
 
 def _read(
-    spec: StrPath | Sequence[str] | Lock | InputFile, reader: Reader, extras: Sequence[str], groups: Sequence[str]
+    spec: StrPath | Sequence[str] | Lock | InputFile,
+    reader: Reader,
+    parts: Parts,
+    variables: Variables,
+    *,
+    locked: bool,
 ) -> Spec:
     """Index options are left in `reader`, and bad lines in its `problems`."""
-    path = None
     if isinstance(spec, Lock):
-        own = _locked(spec)
+        own = _named_lock(spec, parts)
+    elif isinstance(spec, str | os.PathLike) and (found := _project_at(Path(os.path.abspath(spec)), reader, locked)):
+        from envkit.formats.project import read_project
+
+        own = read_project(*found, parts, reader, variables)
     else:
-        file = spec if isinstance(spec, InputFile) else _open(spec)
-        path = file.path if file.name else None
-        if file.format in _NO_SPECS:
-            raise bad_input(file.name, *_NO_SPECS[file.format])
-        is_lock = file.format.is_lock
-        own = _locked(Lock.parse(file)) if is_lock else file.format.module.read_spec(file, reader, extras, groups)
+        own = _read_file(spec if isinstance(spec, InputFile) else _open(spec), reader, parts, locked)
     return dataclasses.replace(
         own,
         requirements=tuple(reader.requirements),
         constraints=tuple(reader.constraints),
-        extras=tuple(sorted(set(map(canonicalize_name, extras)))),
-        groups=tuple(sorted(set(map(canonicalize_name, groups)))),
-        path=path,
-        files=tuple(dict.fromkeys([*filter(None, [path]), *reader.files])),
+        files=tuple(dict.fromkeys([*filter(None, [own.path]), *reader.files])),
     )
 
 
-def _locked(lock: Lock) -> Spec:
-    return Spec(lock=lock, requires_python=lock.pylock.requires_python)
+def _project_at(path: Path, reader: Reader, locked: bool) -> tuple[Folder, Choice] | None:
+    """A folder, or a file that stands for its folder: a setup.py, or a tool's lock beside its project."""
+    if os.path.isdir(path):
+        folder = Folder.around(path, reader.problems)
+        return folder, choose(folder, locked=locked)
+    if not os.path.isfile(path):
+        return None
+    if path.name in SETUP_FILES:
+        return Folder.at(path.parent, reader.problems), Choice(PIP, path)
+    tool = next((tool for tool in TOOLS if tool.lock == path.name and tool not in (PIP, CONDA)), None)
+    if tool is None or (tool.installs_project and not os.path.isfile(path.with_name(PYPROJECT))):
+        return None
+    folder = Folder.at(path.parent, reader.problems)
+    return (folder, Choice(tool, path)) if folder.lock_of(tool) == path else None
+
+
+def _read_file(file: InputFile, reader: Reader, parts: Parts, locked: bool) -> Spec:
+    if file.format in _NO_SPECS:
+        raise bad_input(file.name, *_NO_SPECS[file.format])
+    if file.format is Format.UV_LOCK:
+        exported: Spec = file.format.module.read_project_lock(file, None, parts)
+        return dataclasses.replace(exported, path=file.path)
+    if file.format.is_lock:
+        return dataclasses.replace(_named_lock(Lock.parse(file), parts), path=file.path)
+    if parts.package or parts.all_packages:
+        fix = "name the workspace's folder"
+        raise bad_input(file.name or "the list of requirements", "only a workspace has members to choose from", fix)
+    groups = tuple(name for name in parts.groups if name not in parts.no_groups)
+    if EVERY in groups and parts.no_groups and file.format is Format.PYPROJECT:
+        groups = parts.chosen_groups((), file.format.module.groups_in(file))
+    own: Spec = file.format.module.read_spec(file, reader, parts.extras, groups)
+    own = dataclasses.replace(own, extras=parts.extras, groups=groups)
+    if not file.name:
+        return own
+    locks = locks_beside(file.path, script=file.format is Format.SCRIPT) if locked and file.path.is_file() else []
+    locks += [one.with_name(UV.lock) for one in [reader.layer.uv_file] if one and one != file.path and locks]
+    findings = (*own.findings, *unused_locks(file.path, locks))
+    return dataclasses.replace(own, path=file.path, findings=findings, site_files=(*own.site_files, *locks))
+
+
+def _named_lock(lock: Lock, parts: Parts) -> Spec:
+    """Here the groups that are named take the place of the lock's default ones."""
+    if (
+        parts.groups
+        and not parts.no_groups
+        and not parts.no_install_project
+        and not (parts.package or parts.all_packages)
+    ):
+        return Spec(lock=lock, requires_python=lock.pylock.requires_python, extras=parts.extras, groups=parts.groups)
+    parts = dataclasses.replace(parts, no_default_groups=parts.no_default_groups or bool(parts.groups))
+    return locked_spec(lock, parts, lock.base)
+
+
+def _overridden(spec: Spec, own: Reader, variables: Variables, options: SpecOptions, *, offline: bool = False) -> Spec:
+    """Add the caller's overrides, and put every override in place of the spec's own lines for that package."""
+    files, reader = as_strings(options.get("overrides")), Reader(variables, own.problems, None, offline=offline)
+    if files and spec.lock:
+        raise bad_input("--overrides", f"{spec.lock.name} is installed as it is", "name what it was made from")
+    for name in files:
+        file = open_input(name)
+        reader.read(file.text, Source.of(file))
+    for one in (one for one in reader.requirements if not one.name):
+        own.problems.add(one.origin, str(one), "an override names a package")
+    given = [one for one in reader.requirements if one.name]
+    overrides = (*given, *(one for one in spec.overrides if not any(one.name == other.name for other in given)))
+    requirements = replaced(spec.requirements, overrides, spec.excluded)
+    return dataclasses.replace(
+        spec,
+        requirements=tuple(requirements),
+        overrides=overrides,
+        no_deps=bool(options.get("no_deps")),
+        files=(*spec.files, *reader.files),
+    )
 
 
 def _open(spec: StrPath | Sequence[str]) -> InputFile:
@@ -213,10 +306,8 @@ def _open(spec: StrPath | Sequence[str]) -> InputFile:
     name = os.fspath(spec)
     if fix := _OTHER_TOOLS.get(os.path.basename(name)):
         raise bad_input(name, "not a format that envkit installs from", fix)
-    if os.path.isdir(os.path.abspath(name)):
-        raise bad_input(name, "a folder, not a file", "name its requirements.txt, pyproject.toml or pylock.toml")
     if not os.path.lexists(name) and re.search(r"[=<>]=|[<>\n]|^[\w-]+$", name):
-        fix = "a spec is a file; from Python, requirements can also be given as a list of lines"
+        fix = "a spec is a file or a folder; from Python, requirements can also be given as a list of lines"
         raise bad_input(name[:200], "no such file", fix)
     return open_input(name)
 

@@ -1,5 +1,6 @@
 """A script with a `# /// script` block (PEP 723)."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -8,15 +9,16 @@ from envkit.formats.detection import SCRIPT_START, InputFile
 from envkit.formats.document import Document
 from envkit.formats.requirements_txt import Problems, Reader, Source, refuse_parts
 from envkit.formats.spec import Spec
-from envkit.formats.tool_uv import with_uv_sources
+from envkit.formats.tool_uv import Listing, with_uv_tables
+from envkit.formats.workspace import Workspace
 
 
 def read_spec(file: InputFile, reader: Reader, extras: Sequence[str], groups: Sequence[str]) -> Spec:
     refuse_parts(file, extras, groups)
     document = _block(file.text, Source.of(file), reader.problems)
     listed = list(document.requirements(document.get(list, "dependencies"), "dependencies"))
-    reader.requirements += with_uv_sources(document, listed, reader.layer, extras, groups)
-    return Spec(requires_python=document.requires_python())
+    spec = with_uv_tables(Workspace(document, {}), [Listing(document, listed)], reader)
+    return dataclasses.replace(spec, requires_python=document.requires_python())
 
 
 def _block(text: str, source: Source, problems: Problems) -> Document:

@@ -47,6 +47,7 @@ class Layer:
     values: dict[str, Any] = field(default_factory=dict)
     formats: list[tuple[str, str]] = field(default_factory=list)
     uv_table: Mapping[str, Any] | None = None
+    uv_file: Path | None = None  # that holds it, which for a workspace is the root's
 
     def add(self, options: Mapping[str, Any], folders: Sequence[Path] = ()) -> None:
         """Take the index options among `options`, or raise ValueError. Relative paths are looked for in `folders`."""

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from packaging.markers import Marker
 from packaging.pylock import Pylock
 from packaging.specifiers import SpecifierSet
 
 from envkit._model.conda import CondaDependency
 from envkit._model.indexes import IndexSettings
 from envkit._model.options import SpecOptions
+from envkit._model.report import Finding
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit.formats.lock import Lock
@@ -23,12 +25,19 @@ class Spec:
     Attributes:
         requirements: What pip is asked for.
         constraints: The spec's own limits on versions; `site_constraints` are those that pip's settings impose.
+        overrides: What stands in for every requirement on these packages. The `excluded` are never required.
+        no_deps: Whether what the requirements require is left out.
+        not_installed: The addresses of projects that give only their dependencies.
+        environments: The machines that the project is for; all, if there are none.
         dependencies: What conda is asked for, from `channels` and for `platforms`, with `env_vars` set.
         python: A version that the file itself asks for; `requires_python` is the range that it allows.
         extras: The extras that the caller chose; `groups` are its dependency groups.
         indexes: The caller's `options`, the file's and the site's, merged.
         build_table: What a lock of it records for building source code.
         path: The file read, if there was one.
+        folder: The project's folder, where the spec is all that its tool installs there.
+        findings: Warnings about the files, such as a lock that lies unused.
+        patterns: Globs, whose matches shaped the result as `files` did.
         files: The spec and its includes. With `site_files`, pip's files that were looked for, and `variables`, the
             environment variables that shaped the result, they tell when the spec must be read again.
     """
@@ -52,6 +61,14 @@ class Spec:
     site_files: tuple[Path, ...] = ()
     variables: Mapping[str, str | None] = field(default_factory=dict)
     options: SpecOptions = field(default_factory=lambda: SpecOptions(), repr=False)
+    overrides: tuple[Requirement, ...] = ()
+    excluded: frozenset[str] = frozenset()
+    no_deps: bool = False
+    not_installed: frozenset[str] = frozenset()
+    environments: tuple[Marker, ...] = ()
+    folder: Path | None = None
+    findings: tuple[Finding, ...] = ()
+    patterns: tuple[str, ...] = ()
 
     @property
     def is_conda(self) -> bool:

@@ -1,5 +1,6 @@
 """uv.lock."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,13 +15,20 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envkit._model.errors import bad_input
+from envkit._model.errors import bad_input, failure
 from envkit._model.spec import Requirement
-from envkit.formats.commands import in_folder
+from envkit._model.text import join_words
+from envkit._uv.export import export_lock
+from envkit.formats.commands import argument, in_folder
 from envkit.formats.detection import InputFile
+from envkit.formats.folder import Folder
 from envkit.formats.lock import EVERY, Graph, Lock, Origin
+from envkit.formats.locked import locked_spec
 from envkit.formats.packages import Edges, filename_in, note
-from envkit.formats.pylock import lock_toml, new_pylock
+from envkit.formats.parts import Parts
+from envkit.formats.pylock import lock_toml, new_pylock, parse_pylock
+from envkit.formats.spec import Spec
+from envkit.formats.workspace import name_of
 
 Table = Mapping[str, Any]
 
@@ -30,13 +38,83 @@ _EXTRA_TEST = re.compile(r"""\bextra *([=!])= *(["'])(.*?)\2""")
 _CONFLICT_ITEM = re.compile(r"(extra|group|project)-(\d+)-(.*)")
 
 
+def read_project_lock(file: InputFile, folder: Folder | None, parts: Parts) -> Spec:
+    """What uv says that it installs from its lock. `folder` is None for a script's lock, or for a copy that lies alone.
+
+    uv reads no lock under another name or without its project, and cannot export one that lacks hashes without
+    downloading every file. For those, the lock's graph is walked here.
+    """
+    script = _script_of(file.path)
+    if folder or (script and os.path.isfile(script)):
+        where = folder.path if folder else file.path.parent
+        export = export_lock(where, script=script, **dataclasses.asdict(parts))
+        if export.text:
+            data = lock_toml(file._replace(text=export.text))
+            pylock = parse_pylock({"packages": [], **data}, file.name)
+            origin = Origin(file.format, file.name, file.path, _command(file.path), universal=True)
+            return Spec(lock=Lock(pylock, where, origin=origin), requires_python=pylock.requires_python)
+        if export.is_conflict:
+            raise failure("conflict", file.name, f"{file.name}: {export.refusal}", "choose only one of them")
+        if not export.lacks_hashes:
+            Lock.parse(file)  # which says more of a damaged lock
+            fix = f"if the project has changed since it was locked, run: {_command(file.path)}"
+            raise bad_input(file.name, f"uv refuses it: {export.refusal}", fix)
+    return _walked(file, folder, parts)
+
+
+def _walked(file: InputFile, folder: Folder | None, parts: Parts) -> Spec:
+    lock, data = Lock.parse(file), lock_toml(file)
+    members, manifest = members_in(data), data.get("manifest", {})
+    target = parts.package or (name_of(folder.document) if folder else _root_name(members))
+    if target and target not in members:
+        raise bad_input(target, f"the workspace has no such member; it has {join_words(members) or 'none'}")
+    defaults = members.get(target, manifest).get("default-groups", ["dev"])
+    if folder:
+        document = folder.workspace.members.get(target, folder.document)
+        defaults = document.get(dict, "tool", "uv").get("default-groups", ["dev"])
+    groups = (
+        lock.groups if defaults == "all" else [name for name in map(canonicalize_name, defaults) if name in lock.groups]
+    )
+    assert lock.graph
+    alone = "" if parts.all_packages else target
+    roots = [*_roots(manifest, members, alone, others=False)]
+    if alone and alone != _root_name(members):
+        # A member has its root's groups only by asking, and only where it has none of that name.
+        own = members[alone].get("metadata", {}).get("requires-dev", {})
+        root = members.get(_root_name(members), {}).get("dev-dependencies", manifest.get("dependency-groups", {}))
+        inherited = (name for name in parts.chosen_groups((), root) if name in root and name not in own)
+        roots = [*_roots({}, members, alone, others=False), *(_edge(one) for name in inherited for one in root[name])]
+    graph = lock.graph._replace(roots=roots)
+    lock = dataclasses.replace(lock, graph=graph, pylock=dataclasses.replace(lock.pylock, default_groups=groups))
+    project = Path(lock.absolute(folder_of(members[target]["source"]) or ".")) if target else None
+    return locked_spec(lock, dataclasses.replace(parts, package=None, all_packages=False), project)
+
+
+def members_in(data: Table) -> dict[str, Table]:
+    listed = data.get("manifest", {}).get("members", [])
+    return {entry["name"]: entry for entry in data.get("package", []) if _is_member(entry, listed)}
+
+
+def _root_name(members: Table) -> str:
+    return next((name for name, entry in members.items() if folder_of(entry["source"]) == "."), "")
+
+
+def _script_of(path: Path) -> Path | None:
+    return path.with_suffix("") if path.name.endswith(".py.lock") else None
+
+
+def _command(path: Path) -> str:
+    script = _script_of(path)
+    return f"uv lock --script {argument(script)}" if script else in_folder("uv lock", "--directory", path)
+
+
 def read_lock(file: InputFile) -> Lock:
     data, path = lock_toml(file), file.path
     if data["version"] != 1:
         problem = f"its format is version {data['version']}, and envkit reads version 1"
         raise bad_input(file.name, problem, "upgrade envkit")
     entries, manifest = data.get("package", []), data.get("manifest", {})
-    members = {entry["name"]: entry for entry in entries if _is_member(entry, manifest.get("members", []))}
+    members = members_in(data)
     declared = [entry.get("metadata", {}) for entry in members.values()]
     unowned_groups = manifest.get("dependency-groups", {})
     recorded = [*manifest.get("requirements", []), *_flat(unowned_groups)]
@@ -53,13 +131,13 @@ def read_lock(file: InputFile) -> Lock:
         dependency_groups=sorted(groups),
         default_groups=sorted(groups & {"dev"}),
     )
-    script = path.with_suffix("") if path.name.endswith(".py.lock") else None
-    folders = [_folder(entry["source"]) or "." for entry in members.values()] or ["."]
+    script = _script_of(path)
+    folders = [folder_of(entry["source"]) or "." for entry in members.values()] or ["."]
     origin = Origin(
         file.format,
         file.name,
         path,
-        f"uv lock --script {script.name}" if script else in_folder("uv lock", "--directory", path),
+        _command(path),
         [script] if script else [Path(os.path.normpath(path.parent / f / "pyproject.toml")) for f in folders],
         [_edge(edge) for edge in recorded if edge["name"] not in members],
         extras=[EVERY],
@@ -69,7 +147,7 @@ def read_lock(file: InputFile) -> Lock:
         universal=True,
         conflicts=bool(data.get("conflicts")),
     )
-    graph = Graph([*_roots(manifest, members)], [*map(_edges, entries)])
+    graph = Graph([*_roots(manifest, members, _root_name(members), others=True)], [*map(_edges, entries)])
     return Lock(pylock, path.parent, graph=graph, origin=origin)
 
 
@@ -88,14 +166,15 @@ def lock_marker(text: str) -> Marker:
     return Marker(_EXTRA_TEST.sub(restated, text))
 
 
-def _roots(manifest: Table, members: Table) -> Iterator[Requirement]:
-    """As `uv sync` has it: the project at the workspace's root, or every member where the root is no project."""
+def _roots(manifest: Table, members: Table, target: str, *, others: bool) -> Iterator[Requirement]:
+    """As `uv sync` has it: the member `target`, or else all. The `others` come with the group `EVERY`, for a check."""
     yield from map(_edge, manifest.get("requirements", []))
     for group, edges in manifest.get("dependency-groups", {}).items():
         yield from (_edge(edge, f"'{group}' in dependency_groups") for edge in edges)
-    has_root = any(_folder(entry["source"]) == "." for entry in members.values())
     for name, entry in members.items():
-        scope = [f"'{EVERY}' in dependency_groups"] if has_root and _folder(entry["source"]) != "." else []
+        scope = [f"'{EVERY}' in dependency_groups"] if target not in ("", name) else []
+        if scope and not others:
+            continue
         yield _edge({"name": name}, *scope)
         for extra in entry.get("optional-dependencies", {}):
             yield _edge({"name": name, "extra": [extra]}, *scope, f"'{extra}' in extras")
@@ -104,10 +183,10 @@ def _roots(manifest: Table, members: Table) -> Iterator[Requirement]:
 
 
 def _is_member(entry: Table, listed: Sequence[str]) -> bool:
-    return entry["name"] in listed or _folder(entry["source"]) == "."
+    return entry["name"] in listed or folder_of(entry["source"]) == "."
 
 
-def _folder(source: Table) -> str | None:
+def folder_of(source: Table) -> str | None:
     return source.get("editable") or source.get("virtual") or source.get("directory")
 
 
@@ -155,7 +234,7 @@ def _source(entry: Table, source: Table) -> dict[str, Any]:
             type="git", url=url, requested_revision=revision, commit_id=parts.fragment, subdirectory=inside
         )
         return {"vcs": vcs}
-    if folder := _folder(source):
+    if folder := folder_of(source):
         return {"directory": PackageDirectory(path=folder, editable="editable" in source)}
     wheels, sdist = entry.get("wheels", []), entry.get("sdist")
     if "url" in source or "path" in source:

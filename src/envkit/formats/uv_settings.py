@@ -24,10 +24,12 @@ _IGNORED = {
     "resolution": "the newest release that fits is chosen",
     "prerelease": "a pre-release is used where a requirement names one, or nothing else fits",
     "prerelease-package": "a pre-release is used where a requirement names one, or nothing else fits",
-    "constraint-dependencies": "only a requirements file's -c and pip's constraints hold",
-    "override-dependencies": "every requirement holds as it is written",
+    "constraint-dependencies": "only -c, a project's own constraints and pip's hold",
+    "override-dependencies": "only --overrides and a project's own overrides hold",
     "exclude-dependencies": "every dependency is installed",
-    "no-deps": "dependencies are installed too",
+    "fork-strategy": "the newest release that fits the targets is chosen",
+    "required-environments": "only the targets must have a file; name others with --platform",
+    "no-deps": "only --no-deps leaves dependencies out",
     "python-version": "only --python counts",
     "python-platform": "only --platform counts",
 }
@@ -36,7 +38,7 @@ _OTHER_SOURCE = {
     "no-sources": "[tool.uv.sources] holds",
     "no-sources-package": "[tool.uv.sources] holds",
 }
-_AS_ENVKIT_DOES = ("highest", "if-necessary", "if-necessary-or-explicit")
+_AS_ENVKIT_DOES = ("highest", "if-necessary", "if-necessary-or-explicit", "requires-python")
 _STRATEGIES = ("first-index", "unsafe-first-match", "unsafe-any-match", "unsafe-best-match")
 
 # Each variable's setting. The order is uv's order of indexes.

@@ -14,11 +14,11 @@ from envkit.formats.reading import SpecLike, read_spec
 from envkit.locks.scope import Scope
 
 
-def why(package: str, spec: SpecLike, *, targets: Sequence[Target] = (), **options: Unpack[SpecOptions]) -> Report:
+def why(name: str, spec: SpecLike, *, targets: Sequence[Target] = (), **options: Unpack[SpecOptions]) -> Report:
     """Say why a package is there: for each package that needs it, the shortest chain from what was asked for.
 
     Args:
-        package: The package's name.
+        name: The package's name.
         spec: A lock, which is read with no network and with all of its extras and groups; or a spec, which is resolved.
         targets: The machines to resolve a spec for (default: this one).
         **options: The extras, groups and indexes to resolve a spec with.
@@ -34,7 +34,7 @@ def why(package: str, spec: SpecLike, *, targets: Sequence[Target] = (), **optio
         flask==3.0.3 -> jinja2==3.1.6 -> markupsafe==3.0.3
         flask==3.0.3 -> werkzeug==3.1.3 -> markupsafe==3.0.3
     """
-    loaded, name = read_spec(spec, **options), str(canonicalize_name(package))
+    loaded, name = read_spec(spec, **options), str(canonicalize_name(name))
     if (lock := loaded.lock) is None:
         from envkit.locks.resolving import lock_spec
 

@@ -1,0 +1,66 @@
+"""The words after `envkit run`: which of them is the spec, which a script, and which the command."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import click
+
+from envkit.environments.scripts import SCRIPT_SUFFIXES, script_spec
+
+
+class RunLine(NamedTuple):
+    """`words` are a command or, with a `script`, that script's arguments. `unsure` says that they could be either."""
+
+    spec: str
+    words: Sequence[str]
+    script: str | None = None
+    unsure: bool = False
+
+    @classmethod
+    def of(cls, before: Sequence[str], after: Sequence[str] | None) -> "RunLine":
+        """From the words before `--`, and those after it if it is there."""
+        words = [*before, *(after or ())]
+        if not words:
+            raise click.UsageError("give a command, as in `envkit run -- pytest`, or a script")
+        first, *rest = words
+        if first.lower().endswith(SCRIPT_SUFFIXES) and (before or os.path.isfile(first)):
+            if not rest or rest[0].startswith("-") or not before:
+                return cls(script_spec(first), rest, first)
+            return (
+                cls(first, rest)
+                if after is not None and len(before) == 1
+                else cls(script_spec(first), rest, first, True)
+            )
+        if not before and (not rest or not os.path.isfile(first) or os.access(first, os.X_OK)):
+            return cls(os.curdir, words)
+        if not rest:
+            forms = f"`envkit run {first} -- pytest` or `envkit run -- {first}`"
+            raise click.UsageError(f"give a command after --, as in {forms}")
+        return cls(first, rest)
+
+    def command(self, python: str, environ: Mapping[str, str]) -> Sequence[str]:
+        """`envkit run script.py python script.py` names a command, though it has no `--`."""
+        if self.unsure and self.spec != os.curdir and shutil.which(self.words[0], path=environ.get("PATH")):
+            return self.words
+        return [python, self.script, *self.words] if self.script else self.words
+
+
+class RunCommand(click.Command):
+    """Passes `line`, a `RunLine`, in place of the argument `words`. Flags that envkit lacks go to a script."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = args[: args.index("--")] if "--" in args else [*args]
+        after = args[len(own) + 1 :] if "--" in args else None
+        if after is None and any(word.lower().endswith(SCRIPT_SUFFIXES) for word in own):
+            # Only a first look tells a script from the value of a flag.
+            ctx.ignore_unknown_options = True
+            found = self.make_parser(ctx).parse_args([*own])[0].get("words")
+            ctx.ignore_unknown_options = (
+                isinstance(found, tuple) and bool(found) and found[0].lower().endswith(SCRIPT_SUFFIXES)
+            )
+        rest = super().parse_args(ctx, own)
+        if not ctx.resilient_parsing:
+            ctx.params["line"] = RunLine.of(ctx.params.pop("words"), after)
+        return rest

@@ -1,0 +1,233 @@
+"""A folder as a spec: what its tool installs there, which is more than any one of its files says."""
+
+import configparser
+import dataclasses
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from packaging.pylock import Package, PackageDirectory
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from envkit._model.errors import bad_input
+from envkit._model.files import MEGABYTE, read_text
+from envkit._model.report import Finding
+from envkit._model.spec import Requirement
+from envkit._model.target import PythonVersion
+from envkit._model.text import join_words
+from envkit.formats.commands import shown
+from envkit.formats.detection import InputFile, open_input
+from envkit.formats.document import Document
+from envkit.formats.folder import PIP, SETUP_FILES, UV, Choice, Folder, unread_locks
+from envkit.formats.lock import EVERY, Graph, Lock
+from envkit.formats.locked import lies_at, locked_spec
+from envkit.formats.parts import Parts
+from envkit.formats.pyproject import default_groups, listed, listed_groups, require_compatible, standardise
+from envkit.formats.requirements_txt import Reader
+from envkit.formats.spec import Spec
+from envkit.formats.tool_uv import Listing, adopt_settings, as_editable, conflicts, lists_dynamically, with_uv_tables
+from envkit.formats.variables import Variables
+from envkit.formats.workspace import PYPROJECT, name_of
+
+_VERSION_FILE = ".python-version"
+# `3.12`, `cpython@3.12`, `python3.12` and `cpython-3.12.1-linux-x86_64-gnu`.
+_PINNED_PYTHON = re.compile(r"(?:c?python[@-]?)?(\d\.\d+(?:\.\d+)?t?)(?:-[a-z]+-\w+-\w+)?", re.IGNORECASE)
+_IGNORED_VARIABLES = {
+    "UV_PYTHON": "only --python and .python-version count",
+    "UV_NO_EDITABLE": "the project is installed editable",
+}
+
+
+def read_project(folder: Folder, choice: Choice, parts: Parts, reader: Reader, variables: Variables) -> Spec:
+    """What the chosen tool would install. Requirements, constraints and settings are left in `reader`.
+
+    A lock's module may offer `read_project_lock(file, folder, parts) -> Spec`, where its tool has rules of its own. A
+    spec's may offer `default_groups(file) -> Sequence[str]`.
+    """
+    findings = [*unread_locks(folder.path)]
+    if choice.tool is UV:
+        parts = parts.with_uv_variables(variables)
+        findings += (_ignored(name, instead) for name, instead in _IGNORED_VARIABLES.items() if variables.get(name))
+    if choice.file.name in (*SETUP_FILES, *[PYPROJECT] * choice.tool.installs_project):
+        spec = _from_sources(folder, choice, parts, reader)
+    elif (file := open_input(shown(choice.file))).format.is_lock:
+        spec = _from_lock(file, folder, choice, parts, reader)
+    else:
+        spec = _from_file(file, folder, choice, parts, reader)
+    if parts.no_install_project:
+        spec = dataclasses.replace(spec, not_installed=spec.not_installed | {_target(folder, parts).folder.as_uri()})
+    version_files = [*_version_files(folder)]
+    if not spec.is_conda and (path := next(filter(os.path.isfile, version_files), None)):
+        spec = _with_python(spec, path)
+    return dataclasses.replace(
+        spec,
+        path=choice.file,
+        folder=folder.path,
+        site_files=tuple(dict.fromkeys([*spec.site_files, *folder.files, *version_files])),
+        patterns=tuple(folder.workspace.patterns),
+        findings=(*spec.findings, *findings),
+    )
+
+
+def _from_lock(file: InputFile, folder: Folder, choice: Choice, parts: Parts, reader: Reader) -> Spec:
+    if choice.tool is UV or folder.uses(UV):
+        adopt_settings(folder.workspace, reader)
+    if own_way := getattr(file.format.module, "read_project_lock", None):
+        spec: Spec = own_way(file, folder, parts)
+        return spec
+    lock = Lock.parse(file)
+    has_project = any(lies_at(one, folder.path, lock) for one in lock.pylock.packages)
+    left_out = lock.conda or parts.no_install_project or lock.table.get("no-install-project")
+    if choice.tool.installs_project and _is_package(folder, folder.document, choice) and not (has_project or left_out):
+        lock = _with_project(lock, folder)
+    return locked_spec(lock, parts, folder.path)
+
+
+def _with_project(lock: Lock, folder: Folder) -> Lock:
+    document = folder.document
+    name = canonicalize_name(name_of(document) or document.get(str, "tool", "poetry", "name"))
+    if not name or name in lock.by_name:
+        return lock
+    entry = Package(name=name, directory=PackageDirectory(path=str(folder.path), editable=True))
+    graph = lock.graph and Graph([*lock.graph.roots, Requirement(name)], [*lock.graph.edges, {}])
+    pylock = dataclasses.replace(lock.pylock, packages=[*lock.pylock.packages, entry])
+    return dataclasses.replace(lock, pylock=pylock, graph=graph)
+
+
+def _from_file(file: InputFile, folder: Folder, choice: Choice, parts: Parts, reader: Reader) -> Spec:
+    module, data = file.format.module, folder.document.data
+    if choice.tool is PIP and (folder.is_buildable or data.keys() & {"project", "dependency-groups"}):
+        module.read_spec(file, reader, (), ())
+        return _from_sources(folder, choice, parts, reader)
+    _members(folder, parts)
+    groups = parts.chosen_groups(getattr(module, "default_groups", lambda _: ())(file), ())
+    groups += (EVERY,) * (EVERY in parts.groups)
+    spec: Spec = module.read_spec(file, reader, parts.extras, groups)
+    return dataclasses.replace(spec, extras=parts.extras, groups=groups)
+
+
+def _from_sources(folder: Folder, choice: Choice, parts: Parts, reader: Reader) -> Spec:
+    """The project with no lock."""
+    workspace, chosen = folder.workspace, _members(folder, parts)
+    everyone = [*dict.fromkeys([folder.document, workspace.root, *workspace.members.values()])]
+    for document in everyone:
+        standardise(document, reader, parts.extras)
+    offered = {str(canonicalize_name(name)) for one in chosen for name in one.get(dict, "dependency-groups")}
+    groups = parts.chosen_groups(default_groups(_target(folder, parts), offered), offered)
+    # A member can have its root's groups too, but only by asking.
+    shared = {*map(canonicalize_name, workspace.root.get(dict, "dependency-groups"))} - offered
+    inherited = [name for name in parts.chosen_groups((), shared) if name in shared]
+    own = [name for name in groups if name not in inherited]
+    listings = [_listing(folder, document, choice, parts.extras, own, chosen) for document in chosen]
+    listings += [listed_groups(workspace.root, inherited)] if inherited else []
+    require_compatible(workspace, listings)
+    spec = with_uv_tables(workspace, listings, reader)
+    if choice.tool is UV and not conflicts(workspace.root, everyone):
+        reader.constraints += _other_parts(everyone, reader.requirements)
+    ranges = [one for document in everyone if (one := document.requires_python("project"))] or _setup_python(folder)
+    return dataclasses.replace(
+        spec,
+        extras=parts.extras,
+        groups=groups,
+        requires_python=SpecifierSet(",".join(map(str, ranges))) if ranges else None,
+        not_installed=spec.not_installed
+        | {one.folder.as_uri() for one in chosen if not _is_package(folder, one, choice)},
+    )
+
+
+def _listing(
+    folder: Folder,
+    document: Document,
+    choice: Choice,
+    extras: Sequence[str],
+    groups: Sequence[str],
+    chosen: Sequence[Document],
+) -> Listing:
+    """What one of the `chosen` members gives. It takes the extras and groups that it has, or that none has."""
+
+    def own(names: Sequence[str], *table: str) -> list[str]:
+        offers = [{*map(canonicalize_name, one.get(dict, *table))} for one in (document, *chosen)]
+        unknown = [name for name in names if not any(name in offer for offer in offers)]
+        is_open = lists_dynamically(document) and "project" in table
+        takes_unknown = is_open or (
+            document is chosen[0] and not ("project" in table and any(map(lists_dynamically, chosen)))
+        )
+        return [name for name in names if name in offers[0] or name == EVERY or (takes_unknown and name in unknown)]
+
+    is_package = _is_package(folder, document, choice)
+    computed = lists_dynamically(document) or (is_package and "project" not in document.data)
+    extras, groups = own(extras, "project", "optional-dependencies"), own(groups, "dependency-groups")
+    listing = listed(document, extras, groups, whole=computed)
+    itself = [as_editable(document)] * (is_package and not computed)
+    return listing._replace(requirements=[*listing.requirements, *itself])
+
+
+def _other_parts(members: Sequence[Document], required: Sequence[Requirement]) -> Iterator[Requirement]:
+    """uv solves every member, extra and group at once, so those that are not installed limit the versions too."""
+    for document in members:
+        for one in listed(document, [EVERY], [EVERY], whole=lists_dynamically(document)).requirements:
+            if one.specifier and one not in required:
+                yield dataclasses.replace(one, extras=frozenset())
+
+
+def _members(folder: Folder, parts: Parts) -> list[Document]:
+    workspace, target = folder.workspace, _target(folder, parts)
+    if parts.all_packages or (target is workspace.root and not name_of(target)):
+        return [*dict.fromkeys([target, *workspace.members.values()])]
+    return [target]
+
+
+def _target(folder: Folder, parts: Parts) -> Document:
+    members = folder.workspace.members
+    if parts.package and parts.package not in members:
+        raise bad_input(parts.package, f"the workspace has no such member; it has {join_words(members) or 'none'}")
+    return members[parts.package] if parts.package else folder.document
+
+
+def _is_package(folder: Folder, document: Document, choice: Choice) -> bool:
+    """Whether the tool installs the project's own code."""
+    if "poetry" in document.get(dict, "tool") and choice.tool is not UV:
+        return document.get(dict, "tool", "poetry").get("package-mode", True) is not False
+    if choice.tool is UV:
+        declared = document.get(dict, "tool", "uv").get("package", "build-system" in document.data)
+        return bool(declared and name_of(document))
+    return folder.is_buildable
+
+
+def _setup_python(folder: Folder) -> list[SpecifierSet]:
+    """`python_requires`, where it is written out: a Python is chosen before anything can be built."""
+    config, texts = configparser.RawConfigParser(strict=False), {}
+    for name in SETUP_FILES:
+        texts[name] = read_text(path, limit=10 * MEGABYTE) if os.path.isfile(path := folder.path / name) else ""
+    try:
+        config.read_string(texts["setup.cfg"])
+        literal = re.search(r"""(?m)^[^#\n]*\bpython_requires *= *(["'])([^"'\n]+)\1 *[,)\n]""", texts["setup.py"])
+        written = literal[2] if literal else config.get("options", "python_requires", fallback="")
+        return [SpecifierSet(written)] if written else []
+    except (configparser.Error, InvalidSpecifier):
+        return []  # left to setuptools, to work out or to refuse
+
+
+def _version_files(folder: Folder) -> Iterator[Path]:
+    """As in uv, from the project's folder up to the root of its workspace."""
+    above = (path for path in folder.path.parents if path.is_relative_to(folder.workspace.root.folder))
+    return (path / _VERSION_FILE for path in (folder.path, *above))
+
+
+def _with_python(spec: Spec, path: Path) -> Spec:
+    words = re.sub("#.*", "", read_text(path, limit=MEGABYTE)).split()
+    if not words:
+        return spec
+    if (pinned := _PINNED_PYTHON.fullmatch(words[0])) and PythonVersion.parse(pinned[1]):
+        return dataclasses.replace(spec, python=pinned[1])
+    try:
+        return dataclasses.replace(spec, requires_python=SpecifierSet(words[0]) & (spec.requires_python or ""))
+    except InvalidSpecifier:
+        finding = _ignored(shown(path), f"{words[0][:80]} is no version of CPython", "choose the Python with --python")
+        return dataclasses.replace(spec, findings=(*spec.findings, finding))
+
+
+def _ignored(setting: str, instead: str, *fixes: str) -> Finding:
+    return Finding("setting-ignored", "warning", setting, f"{setting} is not honoured: {instead}", fixes)
