@@ -60,6 +60,12 @@ def test_a_wheel_compiled_before_numpy_2(arrays):
     assert codes(resolve(["frames==1.0"], targets=[linux()]).report) == ["abi-mismatch"]
 
 
+def test_a_ready_lock_warns_with_no_index(arrays):
+    resolve(["frames==1.0"], targets=[linux()]).write("pylock.toml")
+    arrays.close()
+    assert "frames==1.0 (pylock.toml)" in only(explain("pylock.toml", target=linux()), "abi-mismatch").message
+
+
 def test_pure_python_and_wheels_that_need_no_numpy_are_left_alone(arrays):
     arrays.add("pure", requires=["numpy"])
     arrays.add("loaded", requires=["numpy"], tag="py3-none-manylinux2014_x86_64")

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from envkit import Target, resolve
+from envkit import EnvkitError, Target, resolve
+from tests.support.machine import codes
 from tests.support.packages import make_wheel
 
 LINUX = Target("3.11", "manylinux_2_28_x86_64")
@@ -79,3 +80,32 @@ def test_a_folder_of_wheels_leads_with_all_of_them(torch_index):
     make_wheel("wheels", "requests", "2.28.1")
     make_wheel("wheels", "torch", "2.9.1+cpu")
     assert selected(resolve(["-f wheels", "requests"], targets=[LINUX]), LINUX) == {"requests": "2.28.1"}
+
+
+@pytest.mark.parametrize("lines", [["torch==2.9.1"], ["torchvision"]])
+def test_builds_of_one_release_are_one_version_for_a_fleet(torch_index, lines):
+    lines = [f"--extra-index-url {torch_index.url}", *lines]
+    for previous in (None, resolve(lines, targets=[LINUX]), resolve([*lines, "torch<2.10"], targets=[MAC])):
+        lock = resolve(lines, targets=[LINUX, MAC, WINDOWS], previous=previous)
+        assert [selected(lock, target)["torch"] for target in (LINUX, MAC, WINDOWS)] == [
+            "2.9.1+cpu", "2.9.1", "2.9.1+cpu"
+        ]  # fmt: skip
+        assert "cuda-bits" not in lock.versions
+        assert codes(lock.report, "warning") == []
+    assert resolve(lines, targets=[LINUX, MAC, WINDOWS], previous=lock).dumps() == lock.dumps()
+
+
+def test_each_target_keeps_the_build_that_is_written_for_it(torch_index):
+    for target in (LINUX, WINDOWS):
+        torch_index.add("torch", "2.9.1+cu128", tag=tag(target))
+    builds = {"linux": "2.9.1+cu128", "win32": "2.9.1+cpu", "darwin": "2.9.1"}
+    lines = [f"torch=={version}; sys_platform == '{system}'" for system, version in builds.items()]
+    lock = resolve([f"--extra-index-url {torch_index.url}", *lines], targets=[LINUX, WINDOWS, MAC])
+    assert [selected(lock, target)["torch"] for target in (LINUX, WINDOWS, MAC)] == [*builds.values()]
+
+
+@pytest.mark.parametrize("line", ["torch==2.9.1+cpu", "app"])
+def test_no_other_build_stands_in_for_one_that_is_asked_for(torch_index, line):
+    torch_index.add("app", requires=["torch==2.9.1+cpu"])
+    with pytest.raises(EnvkitError):
+        resolve([f"--extra-index-url {torch_index.url}", line], targets=[LINUX, MAC])

@@ -14,6 +14,7 @@ from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._solver.results import Kind
 from envkit._solver.sources import source_ranks
+from envkit.compatibility.mismatch import why_unfit
 from envkit.compatibility.tags import fits
 
 
@@ -77,7 +78,7 @@ class Policy:
             for (release, targets), covered in zip(allowed, coverage, strict=True)
         ]
         reach: dict[Version, frozenset[Target]] = defaultdict(frozenset)
-        builds = [dict.fromkeys(targets, release) for release, targets in usable]
+        builds = [self._builds(release, targets, usable) for release, targets in usable]
         for (release, _), served in zip(usable, builds, strict=True):
             reach[release.version] = reach[release.version].union(served)
         source_rank = source_ranks(releases, self.settings, self.listing)
@@ -134,13 +135,37 @@ class Policy:
             return frozenset(self.targets)
         return by_wheel | (by_source if may_compile else by_source - have_wheels)
 
+    def _builds(
+        self, release: Release, targets: frozenset[Target], usable: Sequence[tuple[Release, frozenset[Target]]]
+    ) -> dict[Target, Release]:
+        """Builds of one release (`2.9.1+cpu` and `2.9.1`) are one version for a fleet."""
+        builds = dict.fromkeys(targets, release)
+        if not targets or not release.version.local or len(targets) == len(self.targets):
+            return builds
+        public = release.version.public
+        siblings = [pair for pair in usable if pair[0].version != release.version and pair[0].version.public == public]
+        for target in (target for target in self.targets if target not in targets):
+            sibling = next((other for other, served in siblings if target in served), None)
+            if sibling and self._is_for_others(release, target):
+                builds[target] = sibling
+        return builds
+
+    def _is_for_others(self, release: Release, target: Target) -> bool:
+        """A build that only needs a newer glibc or Python is still the one that was meant for the target."""
+        if not self.allows(release.name, release.version, target):
+            return True
+        mismatch = why_unfit(release.wheels, target)
+        return mismatch is not None and mismatch.code in ("wrong-os", "wrong-arch")
+
     def _rank(self, release: Release, kinds: Collection[Kind], source: int) -> tuple[int, ...]:
         prereleases = self.settings.pre or release.name in self.wants_prereleases
+        kept = self.preferred.get(release.name)
         return (
             "unfit" in kinds,
-            self.preferred.get(release.name) != release.version,
+            kept is None or Version(kept.public) != Version(release.version.public),
             is_yanked(release),
-            source,
+            source,  # which says what build of a kept release is meant
+            kept != release.version,
             release.version.is_prerelease and not prereleases,
             "source" in kinds,
         )

@@ -1,6 +1,7 @@
 """Turning the solver's pins into a lock's entries, with their files and hashes."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 from packaging.pylock import Package, PackageArchive, PackageDirectory, PackageSdist, PackageVcs, PackageWheel
@@ -17,6 +18,7 @@ from envkit._model.urls import Reference, local_path
 from envkit._solver import Pin
 from envkit._solver.catalog import Catalog
 from envkit._solver.ranking import usable_wheels
+from envkit.compatibility.packages import predates_numpy_2
 from envkit.compatibility.tags import best_wheel, fits
 from envkit.formats.spec import Spec
 from envkit.locks import markers
@@ -101,11 +103,20 @@ def _index_source(release: Release | None, files: Sequence[File], catalog: Catal
     files = [file._replace(url=storable_link(file.url)) for file in files]
     return {
         "index": None if index is None or index.startswith("file:") else index,
-        "wheels": [PackageWheel(name=file.filename, **_located(file)) for file in files if file.tags] or None,
+        "wheels": [_wheel(file) for file in files if file.tags] or None,
         "sdist": next(
             (PackageSdist(name=_sdist_name(file), **_located(file)) for file in files if not file.tags), None
         ),
     }
+
+
+def _wheel(file: File) -> PackageWheel:
+    """A compiled wheel from before NumPy 2 keeps its date, so that the lock alone can warn of it."""
+    try:
+        dated = datetime.fromisoformat(f"{file.uploaded:.19}+00:00") if predates_numpy_2(file) else None
+    except ValueError:
+        dated = None  # the index's own fault, and no reason to refuse the file
+    return PackageWheel(name=file.filename, upload_time=dated, **_located(file))
 
 
 def _sdist_name(sdist: File) -> str:

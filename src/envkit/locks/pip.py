@@ -214,4 +214,6 @@ def builder(targets: Sequence[Target]) -> Path:
 
 def kept_pins(previous: Lock | None, released: Collection[str]) -> dict[str, Version]:
     versions = previous.versions if previous else {}
-    return {name: found[0] for name, found in versions.items() if found and name not in released}
+    kept = {name: found for name, found in versions.items() if found and name not in released}
+    # Of a fleet's builds of one release, the labelled one stands for the plain one too, and not the other way round.
+    return {name: max(one for one in found if one.public == found[0].public) for name, found in kept.items()}
