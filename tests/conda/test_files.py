@@ -201,6 +201,25 @@ def test_the_weakest_machine_sets_glibc_and_cuda():
     assert "__cuda" not in virtual_packages([LINUX])
 
 
+def test_conda_learns_the_oldest_processor_and_its_own_variables_overrule(monkeypatch):
+    new, old = (Target("3.11", LINUX.platform, cuda_driver="570.86", cpu_level=f"x86-64-v{n}") for n in (4, 3))
+    assert [virtual_packages(fleet)["__archspec"] for fleet in ([new, old], [new, LINUX])] == [
+        "1 x86_64_v3",
+        "1 x86_64",
+    ]
+    monkeypatch.setenv("CONDA_OVERRIDE_CUDA", "11.8")
+    monkeypatch.setenv("CONDA_OVERRIDE_ARCHSPEC", "skylake")
+    assert (virtual_packages([LINUX])["__cuda"], virtual_packages([new])["__archspec"]) == ("11.8", "1 skylake")
+    monkeypatch.setenv("CONDA_OVERRIDE_CUDA", "")
+    assert "__cuda" not in virtual_packages([new])
+
+    lock = Lock.read(write_lock(PYTHON, ZLIB, entry("_x86_64-microarch-level", "4")))
+    assert [[gap.code for gap in lock.select(one, strict=False).gaps] for one in (new, old)] == [
+        [],
+        ["cpu-unsupported"],
+    ]
+
+
 @pytest.mark.parametrize(
     ("given", "stored"),
     [

@@ -55,7 +55,7 @@ def _solve(
     channels, subdirs = [usable_url(python_channel())], [Subdir(subdir_of(machine)), Subdir("noarch")]
     gateway, shown = Gateway(Path.cwd()), storable_address(python_channel())
     system = [
-        GenericVirtualPackage(PackageName(k), Version(v), BuildString("0"))
+        GenericVirtualPackage(PackageName(k), Version(v.partition(" ")[0]), BuildString(v.partition(" ")[2] or "0"))
         for k, v in virtual_packages([machine]).items()
     ]
     try:

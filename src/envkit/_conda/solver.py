@@ -11,7 +11,7 @@ from pathlib import Path
 
 from envkit._conda.child import require_extra
 from envkit._model.conda import CondaDependency, storable_address, subdir_of
-from envkit._model.errors import EnvkitError, failure
+from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.folders import cache_folder, home_folder
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
@@ -150,7 +150,10 @@ _CUDA_OF_SERIES = {
 
 
 def virtual_packages(targets: Sequence[Target]) -> dict[str, str]:
-    """What all of these machines of one platform have: the oldest system, and the oldest driver of those with one."""
+    """What all of these machines of one platform have: the oldest system, processor and driver among them.
+
+    As in conda, a variable such as CONDA_OVERRIDE_CUDA overrules that, and an empty one takes the package away.
+    """
     system = min((target.system for target in targets), key=lambda system: system.version or (0, 0))
     version = ".".join(map(str, system.version or ()))
     packages = {
@@ -160,4 +163,15 @@ def virtual_packages(targets: Sequence[Target]) -> dict[str, str]:
     }[system.os]
     series = min((int(target.cuda_driver.split(".")[0]) for target in targets if target.cuda_driver), default=0)
     known = [first for first in _CUDA_OF_SERIES if first <= series]
-    return {**packages, "__cuda": _CUDA_OF_SERIES[max(known)]} if known else packages
+    packages |= {"__cuda": _CUDA_OF_SERIES[max(known)]} if known else {}
+    level = min(target.cpu_level or "" for target in targets).replace("-", "_").removesuffix("_v1")
+    packages["__archspec"] = f"1 {level or system.arch.replace('amd64', 'x86_64')}"
+    for name in ("__cuda", "__glibc", "__linux", "__osx", "__win", "__archspec"):
+        variable = f"CONDA_OVERRIDE_{name[2:].upper()}"
+        value = os.environ.get(variable)
+        if value is None or not (name in packages or (name == "__cuda" and system.os != "macos")):
+            continue
+        if not re.fullmatch(r"\w*" if name == "__archspec" else r"(\d[\d.]*)?", value):
+            raise bad_input(variable, f"{value!r} is not a {'processor' if name == '__archspec' else 'version'}")
+        packages[name] = value and (f"1 {value}" if name == "__archspec" else value)
+    return {name: value for name, value in packages.items() if value}

@@ -53,7 +53,7 @@ def find_interpreter(request: StrPath | None = None, *, requires_python: Specifi
 
 def local_target(python: StrPath | None = None) -> Target:
     """This machine, with its GPU and driver. A version needs no such interpreter; anything else is run, for its pip."""
-    from envkit._probe import gpus
+    from envkit._probe import _cpu_level, gpus
 
     version = named_version(python)
     if version is None:
@@ -64,6 +64,7 @@ def local_target(python: StrPath | None = None) -> Target:
         target = Target(str(version))
     seen = gpus()
     capability = next(filter(None, (device["compute_capability"] for device in seen["devices"])), None)
+    target = dataclasses.replace(target, cpu_level=_cpu_level())
     return dataclasses.replace(target, cuda_driver=seen["driver"], gpu=capability, gpu_unknown=seen.get("unknown"))
 
 

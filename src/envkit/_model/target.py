@@ -4,7 +4,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
@@ -97,6 +97,7 @@ class Target:
         gpu: The GPU's compute capability, such as `sm_86`.
         abi: The wheel ABI tag, where it is not the usual one.
         markers: Marker values measured on the real machine, in place of those that follow from the rest.
+        cpu_level: The instructions that an x86-64 processor has, such as `x86-64-v3`. conda has builds for each level.
         default_python: What stands in where `python` is left out: by default, this process's own. A conda spec
             brings its own Python to such a target, and `asked_python` tells the two cases apart.
         gpu_unknown: Why a real machine's driver and GPU could not be read. That is not the same as having none.
@@ -117,6 +118,7 @@ class Target:
     abi: str | None = None
     markers: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
     default_python: str = field(default="", compare=False, repr=False, kw_only=True)
+    cpu_level: str | None = field(default=None, repr=False, kw_only=True)
     gpu_unknown: str | None = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -124,6 +126,8 @@ class Target:
             object.__setattr__(self, "default_python", str(_checked_python(self.default_python or _own_python())))
         object.__setattr__(self, "python", str(_checked_python(self.python or self.default_python)))
         object.__setattr__(self, "platform", str(_checked_platform(self.platform or _own_platform())))
+        if self.cpu_level is not None and not re.fullmatch("x86-64-v[1-4]", self.cpu_level):
+            raise bad_input(self.cpu_level, "not the level of a processor", "write it like x86-64-v3")
         if self.gpu is not None:
             object.__setattr__(self, "gpu", _checked_gpu(self.gpu))
         for value, what, example in ((self.pip, "pip", "20.1.1"), (self.cuda_driver, "driver", "535.183.01")):
@@ -144,9 +148,7 @@ class Target:
 
     def with_python(self, python: str | None) -> "Target":
         """The same machine with another Python, or with none asked for. What was measured of this one is dropped."""
-        return Target(
-            python or "", self.platform, cuda_driver=self.cuda_driver, gpu=self.gpu, gpu_unknown=self.gpu_unknown
-        )
+        return replace(self, python=python or "", default_python="", pip=None, abi=None, markers={})
 
     @property
     def python_version(self) -> PythonVersion:

@@ -79,6 +79,7 @@ class Fingerprint:
             gpu_unknown=gpus.get("unknown"),
             abi=machine["abi"],
             markers=machine["markers"],
+            cpu_level=self.context["cpu_level"],
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -118,7 +118,7 @@ def _well_formed(table: Mapping[str, Any]) -> bool:
         and all(_is_list_of(table.get(key, []), str) for key in _LISTS)
         and all(isinstance(table[key], kind) for key, kind in _VALUES.items() if key in table)
         and _is_list_of(targets, dict)
-        and all({"python", "platform"} <= target.keys() <= set(_TARGET_FIELDS) for target in targets)
+        and all({"python", "platform"} <= target.keys() <= {*_TARGET_FIELDS, "cpu_level"} for target in targets)
         and all(isinstance(value, str) for target in targets for value in target.values())
     )
 

@@ -84,6 +84,11 @@ def why_no_wheel(package: LockedPackage, target: Target) -> "envkit.compatibilit
 def conda_gaps(packages: Sequence[CondaPackage], target: Target) -> Iterator[Gap]:
     """The system that conda's packages need. A machine with no GPU may still hold CUDA builds."""
     system = target.system
+    # conda-forge's builds for newer processors depend on a package whose version is the level.
+    level = next((f"x86-64-v{one.version}" for one in packages if one.name == "_x86_64-microarch-level"), "")
+    if target.cpu_level and target.cpu_level < level:
+        message = f"the lock's conda packages are built for {level} processors, and the target's is {target.cpu_level}"
+        yield Gap("cpu-unsupported", "_x86_64-microarch-level", message)
     if system.version is None:
         return
     (virtual, label, code), found = _SYSTEM_PACKAGES[system.os], ".".join(map(str, system.version))

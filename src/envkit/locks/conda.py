@@ -57,7 +57,7 @@ def lock_conda(
             findings += lock.report.findings
             table["requirements"] = lock.table["requirements"]
             preferred = kept_pins(lock, ()) | preferred  # the same versions on each platform, where they do
-        table.setdefault("targets", []).extend(map(recorded_target, installed))
+        table.setdefault("targets", []).extend(map(_recorded, installed))
         for python in filter(None, (target.asked_python for target in machines[subdir])):
             table.setdefault("python", {})[subdir] = python
     table |= {"sources": [str(spec.path)], **({"variables": dict(spec.env_vars)} if spec.env_vars else {})}
@@ -74,3 +74,7 @@ def _lock_beside(
         return lock_pip(spec, targets, build_python=builder(targets), preferred=preferred, provided=provided)
     except EnvkitError as error:
         raise error_for(Report(blaming_conda(one, spec, provided) for one in error.report.findings)) from None
+
+
+def _recorded(target: Target) -> dict[str, str]:
+    return recorded_target(target) | ({"cpu_level": target.cpu_level} if target.cpu_level else {})
