@@ -24,7 +24,7 @@ def imports(env, module):
     return subprocess.run([env.python, "-c", f"import alpha.{module}"], capture_output=True).returncode == 0
 
 
-@pytest.mark.parametrize("version", [None, "3.8"])
+@pytest.mark.parametrize("version", [None, pytest.param("3.8", marks=pytest.mark.integration)])
 def test_the_next_reuse_mends_it(alpha, version, caplog):
     options = {"python": python(version) if version else sys.executable}
     env = ensured(["alpha"], **options)

@@ -51,6 +51,14 @@ def test_with_no_home_the_store_is_a_private_temporary_folder(tmp, homeless):
         default_store()
 
 
+def test_with_no_home_a_tilde_names_no_folder(tmp, homeless, monkeypatch):
+    monkeypatch.setenv("ENVKIT_STORE", "~/store")
+    with pytest.raises(EnvkitError, match="no home folder"):
+        ensure_env(["alpha"])
+    assert cache_folder("index").startswith(str(tmp))
+    assert os.listdir() == ["tmp"]
+
+
 def test_what_a_kill_leaves_goes_with_the_next_command(tmp):
     program = (
         "import os, sys; from envkit._model.files import replacing\n"
@@ -82,7 +90,9 @@ def spec(isolated_settings):
     return write("requirements.txt", "--no-index\n--find-links wheels\nalpha\n")
 
 
-@pytest.mark.parametrize("name", ["a:b", "it's $HOME", "long" * 50 + "/" + "er" * 100])
+@pytest.mark.parametrize(
+    "name", ["a:b", *(pytest.param(name, marks=pytest.mark.integration) for name in ("it's $HOME", "long/" * 80))]
+)
 def test_commands_run_in_the_environment_wherever_the_store_is(spec, name):
     with ensure_env(spec, store=name, seed_pip="$" in name) as env:
         for command in (["python", "-c", "import alpha"], ["alpha"], *([["pip", "--version"]] if "$" in name else [])):
@@ -100,7 +110,7 @@ def test_a_colon_with_nowhere_to_link_from_is_refused(tmp_path, monkeypatch):
         searchable("/a:b/bin")
 
 
-@pytest.mark.parametrize("home", [None, "/proc"])
+@pytest.mark.parametrize("home", [None, pytest.param("/proc", marks=pytest.mark.integration)])
 def test_a_job_with_no_home_that_it_can_write(index, tmp, home):
     as_a_stranger = ["unshare", "--user", "--map-user=54321", "--map-group=54321"]
     require(shutil.which("unshare") and not subprocess.call([*as_a_stranger, "true"]), "no user namespaces")

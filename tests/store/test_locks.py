@@ -120,8 +120,18 @@ def test_the_claim_of_a_killed_keeper_ends_at_once_on_its_own_machine(soft):
     entry.close()
 
 
+@pytest.mark.integration
 def test_soft_locks_alone_let_one_build_at_a_time(soft, monkeypatch):
     monkeypatch.setattr(locking, "_lock", lambda *_, **__: None)
     with ThreadPoolExecutor(3) as pool:
         assert sorted(entry.built for entry in pool.map(obtain, ["key"] * 3)) == [False, False, True]
     assert not claims()
+
+
+def test_a_reader_who_can_leave_no_soft_lock_is_still_seen_on_its_own_node(soft, monkeypatch, caplog):
+    obtain()
+    with monkeypatch.context() as read_only:
+        read_only.setattr(os, "access", lambda *_: False)
+        entry = Store("mine", shared=Store().root).find("key", "stat")
+    assert ("may not see it in use" in caplog.text, claims(), prune(all=True)) == (True, [], [])
+    entry.close()

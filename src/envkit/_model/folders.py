@@ -30,7 +30,7 @@ def cache_folder(name: str) -> str:
     user's own among the temporary files. If none can, the first is returned all the same, to be read from.
     """
     roots = [root for root in (_user_cache(), os.path.expanduser(os.environ.get("ENVKIT_STORE", ""))) if root]
-    folders = [os.path.abspath(os.path.join(root, name)) for root in roots]
+    folders = [os.path.abspath(os.path.join(root, name)) for root in roots if not root.startswith("~")]
     if writable := next(filter(_can_write, folders), None):
         return writable
     try:

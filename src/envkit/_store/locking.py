@@ -171,6 +171,14 @@ class Locks:
             raise
 
 
+def share_on_this_node(path: str) -> list[int]:
+    """A plain shared `flock`, if there is one to be had: the best that a reader can do who cannot leave a soft lock."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        _lock(file.fileno(), exclusive=False, wait=False)
+        return [os.dup(file.fileno())]
+    return []
+
+
 def release(descriptors: list[int]) -> None:
     """Close and forget each descriptor. A child that has a copy keeps the lock."""
     while descriptors:

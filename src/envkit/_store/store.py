@@ -177,8 +177,8 @@ class Store:
             own = locks is self.locks and os.access(slot.lease, os.W_OK)
             if own or error.report.findings[0].code != "cannot-lock":
                 raise
-            self._warn_once(f"The file system of {slot.path} cannot lock, so a prune would not see it in use")
-            return []
+            self._warn_once(f"The file system of {slot.path} cannot lock, so a prune may not see it in use")
+            return locking.share_on_this_node(slot.lease)
         return None if lease is None else [lease]
 
     def _lease_needs(self, entry: Entry, verify: Verify) -> str | None:
@@ -216,4 +216,7 @@ def _mark_used(slot: Slot) -> None:
 
 
 def _absolute(path: StrPath) -> str:
-    return os.path.abspath(os.path.expanduser(path))
+    expanded = os.path.expanduser(path)
+    if expanded.partition(os.sep)[0] == "~":
+        raise bad_input(expanded, "there is no home folder for ~ to stand for", "give the store's full path")
+    return os.path.abspath(expanded)
