@@ -31,8 +31,12 @@ def snapshot(folder):
 def test_it_imports_what_nothing_else_requires_and_writes_nothing():
     odd_names = {"yam/__init__.py": "", "tests/__init__.py": "1/0", "setup.py": "1/0"}
     env = environment(
-        wheel("top", "open('litter', 'w')", requires=["below", "absent; python_version < '3'", "more; extra == 'x'"]),
-        wheel("below", "1/0"),
+        wheel(
+            "top", "open('litter', 'w')", requires=["below[more]", "absent; python_version < '3'", "more; extra == 'x'"]
+        ),
+        wheel("below", "1/0", requires=["further; extra == 'more'"]),
+        wheel("further", "1/0"),
+        make_wheel("wheels", "vendor-tools", package=False, files={"vendor/lib/libtools.so": "", "libtools.so": ""}),
         wheel("hen", requires=["egg"]),
         wheel("egg", requires=["hen"]),
         make_wheel("wheels", "pyyam", package=False, files=odd_names),

@@ -7,9 +7,8 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Protocol, runtime_checkable
 
+import envkit
 from envkit._model.errors import bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.indexes import IndexSettings
@@ -24,18 +23,8 @@ from envkit.health.verdicts import Indexes, import_findings
 logger = logging.getLogger(__name__)
 
 
-@runtime_checkable
-class Activatable(Protocol):
-    """What `doctor` needs of an `Env`."""
-
-    @property
-    def python(self) -> Path: ...
-
-    def environ(self) -> dict[str, str]: ...
-
-
 def doctor(
-    env: StrPath | Activatable | None = None,
+    env: "StrPath | envkit.Env | None" = None,
     *,
     imports: Iterable[str] = (),
     ssh: Iterable[str] = (),
@@ -90,8 +79,8 @@ def site_indexes(index_url: str | None = None, offline: bool = False) -> IndexSe
     return site_spec(index_url=index_url, offline=offline).indexes
 
 
-def _here(env: StrPath | Activatable | None) -> tuple[str, Mapping[str, str]]:
-    if isinstance(env, Activatable):
+def _here(env: "StrPath | envkit.Env | None") -> tuple[str, Mapping[str, str]]:
+    if isinstance(env, envkit.Env):
         return os.fspath(env.python), env.environ()
     if env is None:
         python = sys.executable
@@ -107,8 +96,8 @@ def _here(env: StrPath | Activatable | None) -> tuple[str, Mapping[str, str]]:
     }
 
 
-def _on_workers(env: StrPath | Activatable | None) -> str:
-    path = worker_python(env.python if isinstance(env, Activatable) else env)
+def _on_workers(env: "StrPath | envkit.Env | None") -> str:
+    path = worker_python(env.python if isinstance(env, envkit.Env) else env)
     is_program = re.search(r"(^|/bin/|\\)(python|pypy)[\w.]*$|^(python|pypy)", path) or os.path.isfile(path)
     return path if is_program else f"{path.rstrip('/')}/bin/python"
 

@@ -100,6 +100,7 @@ def _modules(distributions: "list[Distribution]", namespaces: "set[str]") -> "di
     found = {}
     for each in distributions:
         keys = [key for key in each.paths if key.endswith(probe._CODE) and not key.startswith((".", "source:"))]
+        keys = [key for key in keys if not re.search(r"(^|/)lib[^/.]*\.so$", key)]  # a library, not an extension
         regular = {k.rpartition("/")[0] for k in keys if "/__init__." in k and each.paths[k] not in namespaces}
         modules = set(each.modules if each.editable else ())
         for key in keys:
@@ -124,7 +125,25 @@ def _main_modules(name: str, modules: "list[str]") -> "list[str]":
     same = [module for module in [*public, *tops, *modules] if squeezed(module) == name]
     akin = [module for module in public if len(module) > 2 and squeezed(module.rpartition(".")[2]) in name]
     # Loose files in a folder with no __init__.py are more often a program's parts than a namespace's modules.
-    return same[:1] or akin[:4] or [module for module in public if "." not in module][:4] or public[:1]
+    return same[:1] or akin[:4] or [module for module in public if "." not in module][:4]
+
+
+def _needs(requirements: "dict[str, list[str]]") -> "dict[str, list[str]]":
+    """The names that each package requires, with those of the extras that another package asks of it."""
+    needs: "dict[str, list[str]]" = {name: [] for name in requirements}
+    pending, seen = [(name, "") for name in requirements], set()
+    while pending:
+        name, extra = pending.pop()
+        if name in needs and (name, extra) not in seen:
+            seen.add((name, extra))
+            for line in requirements[name]:
+                match = re.match(r"([\w.-]+) *(?:\[(.*?)\])?", line)
+                extras = re.findall(r"extra *== *['\"]([^'\"]+)", line) or [""]
+                if match and extra in map(probe._canonical, extras):
+                    needed = probe._canonical(match.group(1))
+                    needs[name].append(needed)
+                    pending += [(needed, probe._canonical(e)) for e in re.findall(r"[\w.-]+", match.group(2) or "")]
+    return needs
 
 
 def _wanted(packages: "dict[str, dict[str, Any]]", needs: "dict[str, list[str]]") -> "list[str]":
@@ -390,7 +409,7 @@ def examine(alive: "Callable[[], None]", imports: "list[str]", roots: bool, seco
     }
     # A base Python's own packages show through a venv that allows it, but nobody asked for them.
     own = [each for each in distributions if each.editable or not _of_base(each.folder)]
-    needs = {each.name: sorted(each._requires()) for each in own}
+    needs = _needs({each.name: packages[each.name]["requires"] for each in own})
     chosen = _wanted({name: packages[name] for name in needs}, needs) if roots else []
     modules = sorted({*imports, *chosen})
     files = [path for each in distributions for path in each.paths.values() if ".so" in path]

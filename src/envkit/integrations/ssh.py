@@ -40,7 +40,7 @@ def compare_hosts(
         InputError: `expected` cannot be read, or an argument is one that `probe_hosts` refuses.
 
     Example:
-        compare_hosts("head.json", ["node1", "node2"], python="/opt/env/bin/python").raise_for_errors()
+        >>> compare_hosts("head.json", ["node1", "node2"], python="/opt/env/bin/python").raise_for_errors()
     """
     head = load_expected(expected, quick=quick)
     answers = probe_hosts(hosts, python=python, quick=quick, timeout=timeout, jobs=jobs, config=config)
@@ -70,7 +70,7 @@ def compare_via(
         InputError: `expected` cannot be read, or an argument is one that `probe_via` refuses.
 
     Example:
-        compare_via("head.json", "srun -N4", python="/opt/env/bin/python").raise_for_errors()
+        >>> compare_via("head.json", "srun -N4", python="/opt/env/bin/python").raise_for_errors()
     """
     head = load_expected(expected, quick=quick)
     answers = probe_via(*prefixes, python=python, quick=quick, timeout=timeout, jobs=jobs)
@@ -103,7 +103,7 @@ def probe_hosts(
         InputError: A host's name or `python` is malformed, or `timeout` or `jobs` is not above zero.
 
     Example:
-        silent = [host for host, answer in probe_hosts(["node1", "node2"]).items() if isinstance(answer, str)]
+        >>> silent = [host for host, answer in probe_hosts(["node1", "node2"]).items() if isinstance(answer, str)]
     """
     answers = _probe(ssh_routes(hosts, config), python, quick, timeout, jobs)
     return {host: _over_ssh(answer) for host, answer in answers.items()}
@@ -132,7 +132,7 @@ def probe_via(
             zero.
 
     Example:
-        workers = probe_via("srun -N4", python="/opt/env/bin/python")
+        >>> workers = probe_via("srun -N4", python="/opt/env/bin/python")
     """
     return _probe(via_routes(prefixes), python, quick, timeout, jobs)
 
