@@ -6,12 +6,16 @@ from tests.health.helpers import found, publish_a_break
 from tests.support.machine import envkit
 
 
-def test_a_failed_command_names_the_dependency(index):
+def test_a_failed_command_names_the_dependency_and_its_edit_runs(index, tmp_path):
     publish_a_break(index)
     smoke = "python -c 'import app.calls'"
-    finding = refusal(["app"], smoke=smoke)
+    (tmp_path / "requirements.txt").write_text("app\nkit>=1  # why\n")
+    finding = refusal("requirements.txt", smoke=smoke)
     assert finding.code == "smoke-failed"
     assert "kit 3.0 is not the release that app 1.0 was written for" in finding.message.partition("\n")[0]
+    (edit,) = finding.edits
+    assert (edit["line"], edit["new"], edit["tried"]) == (2, "kit<1.2,>=1  # why", None)
+    assert ensured(["app", edit["new"]], smoke=smoke).origin == "built"
 
 
 def test_the_imports_as_a_smoke_test(index, tmp_path):

@@ -1,6 +1,6 @@
 """What no rule can tell. Model-compiled, December 2026, from each project's own changelog or install page.
 
-The package names were looked up in Debian 12 and conda-forge.
+The package names were looked up in Debian 12 and conda-forge; nvidia-cuda-toolkit is in non-free.
 """
 
 import re

@@ -1,6 +1,6 @@
 """Causes and cures in words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from string import Formatter
 
 from envkit._faults.causes import (
@@ -21,8 +21,10 @@ from envkit._faults.causes import (
     Upgrade,
     UsePython,
 )
-from envkit._model.report import Finding, Fix, Severity
+from envkit._model.report import Edit, Finding, Fix, Severity
 from envkit._model.text import join_some, join_words
+
+Editor = Callable[[Cure], Sequence[Edit]]
 
 _DATES = "When {user} came out, on {day}, {culprit} was at {then}."
 # A code, then lines. The first line whose values are all known leads; each later one that is complete follows it.
@@ -144,21 +146,21 @@ def describe(cause: Cause) -> str:
     return "\n".join([complete(leads)[0] + (" (a guess)" if cause.guess else ""), *complete(details)])
 
 
-def fixes(cause: Cause) -> list[Fix]:
-    return [_fix(cure, "or " if index else "") for index, cure in enumerate(cause.cures)]
+def fixes(cause: Cause, edits: Editor | None = None) -> list[Fix]:
+    return [_fix(cure, "or " if index else "", edits(cure) if edits else ()) for index, cure in enumerate(cause.cures)]
 
 
-def finding(cause: Cause, lead: str = "", severity: Severity = "error") -> Finding:
+def finding(cause: Cause, lead: str = "", severity: Severity = "error", edits: Editor | None = None) -> Finding:
     """`lead` goes before the cause, as in "flask does not import: "."""
     message = "\n".join(filter(None, [lead + describe(cause), cause.error]))
-    return Finding(_WORDS[cause.kind][0], severity, cause.culprit, message, tuple(fixes(cause)))
+    return Finding(_WORDS[cause.kind][0], severity, cause.culprit, message, fixes(cause, edits))
 
 
-def _fix(cure: Cure, start: str) -> Fix:
+def _fix(cure: Cure, start: str, edits: Sequence[Edit]) -> Fix:
     if isinstance(cure, Unset) and cure.tried:
         return Fix(start + _action(cure), "then it imports", tried="runs")
     why = cure.why if isinstance(cure, Require) else "the name is a guess" if getattr(cure, "guessed", False) else ""
-    return Fix(start + _action(cure), "; ".join(filter(None, [why, "not tried"])))
+    return Fix(start + _action(cure), "; ".join(filter(None, [why, "not tried"])), edits=edits)
 
 
 def _action(cure: Cure) -> str:

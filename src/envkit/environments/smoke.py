@@ -14,9 +14,10 @@ from envkit._store.entries import Notes
 from envkit._store.inventory import digest_of
 from envkit._store.locking import Deadline
 from envkit.environments.env import Env
+from envkit.environments.request import Request
 
 if TYPE_CHECKING:
-    from envkit.health.verdicts import Indexes
+    from envkit.health.verdicts import SpecReader
 
 SmokeCommand = str | Sequence[StrPath]
 
@@ -53,23 +54,23 @@ def run_smoke(
     deadline: Deadline,
     notes: Notes,
     locks: Sequence[int] = (),
-    indexes: "Indexes" = None,
+    request: Request | None = None,
 ) -> None:
     """Run each command that `notes` does not list as passed, and list it.
 
-    After a failure, `indexes` tells where to ask for release dates.
+    After a failure, the spec of `request` tells which indexes to ask and which lines to edit.
     """
     for command in commands:
         name = f"smoke-{digest_of([without_logins(word) for word in command])}"
         if notes.read(name) is None:
             if command[0] == _IMPORTS:
-                _import(env, command[1:], deadline, indexes)
+                _import(env, command[1:], deadline, request)
             else:
-                _run(env, command, deadline, locks, indexes)
+                _run(env, command, deadline, locks, request)
             notes.write(name)
 
 
-def _import(env: Env, modules: Sequence[str], deadline: Deadline, indexes: "Indexes") -> None:
+def _import(env: Env, modules: Sequence[str], deadline: Deadline, request: Request | None) -> None:
     import logging
 
     from envkit._model.errors import error_for
@@ -78,7 +79,7 @@ def _import(env: Env, modules: Sequence[str], deadline: Deadline, indexes: "Inde
 
     logger, doing = logging.getLogger(__name__), "importing the packages"
     logger.info("Importing the packages")
-    findings = check_imports(str(env.python), env.environ(), modules, deadline.remaining(doing), indexes)
+    findings = check_imports(str(env.python), env.environ(), modules, deadline.remaining(doing), _spec_reader(request))
     deadline.remaining(doing)  # an import that the caller's limit cut short is not at fault
     if isinstance(findings, str):
         raise failure("probe-failed", str(env.python), f"could not run the imports: {findings}")
@@ -91,7 +92,7 @@ def _import(env: Env, modules: Sequence[str], deadline: Deadline, indexes: "Inde
     raise error_for(Report([refusal, *findings]))
 
 
-def _run(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[int], indexes: "Indexes") -> None:
+def _run(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[int], request: Request | None) -> None:
     import logging
     import shlex
     import shutil
@@ -133,14 +134,33 @@ def _run(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[i
 
     from envkit._faults import wording
     from envkit.health.smoke import command_cause
+    from envkit.health.verdicts import editor
 
     outcome = f"was killed by signal {-status}" if status < 0 else f"failed with status {status}"
     seconds = min(deadline.remaining(doing) or _DIAGNOSIS_SECONDS, _DIAGNOSIS_SECONDS)
-    cause = command_cause(str(env.python), env.environ(), said, status, seconds, indexes)
+    read_spec = _spec_reader(request)
+    cause = command_cause(str(env.python), env.environ(), said, status, seconds, read_spec)
     outcome += f": {wording.describe(cause)}" if cause else ""
     raise _refusal(
-        env, shown, f"{outcome}\n{said[-_SHOWN_CHARACTERS:].strip()}".strip(), wording.fixes(cause) if cause else ()
+        env,
+        shown,
+        f"{outcome}\n{said[-_SHOWN_CHARACTERS:].strip()}".strip(),
+        wording.fixes(cause, editor(read_spec())) if cause else (),
     )
+
+
+def _spec_reader(request: Request | None) -> "SpecReader":
+    from envkit.formats.detection import Format, sniff
+    from envkit.formats.reading import read_spec
+    from envkit.health.verdicts import read_once
+
+    if request is None:
+        return lambda: None
+    # A bundle names no index, and a pipe cannot be read twice.
+    path = request.spec if isinstance(request.spec, str) and not os.path.isdir(request.spec) else None
+    if path and (not os.path.isfile(path) or sniff(path) is Format.BUNDLE):
+        return lambda: None
+    return read_once(lambda: read_spec(request.spec, **request.options))
 
 
 def _refusal(env: Env, shown: str, outcome: str, fixes: Sequence[str] = ()) -> EnvkitError:

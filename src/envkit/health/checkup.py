@@ -1,6 +1,5 @@
 """`doctor`: import what an environment holds, here or on workers, and report what is wrong."""
 
-import functools
 import logging
 import os
 import re
@@ -11,14 +10,13 @@ from dataclasses import replace
 import envkit
 from envkit._model.errors import bad_input, failure
 from envkit._model.files import StrPath
-from envkit._model.indexes import IndexSettings
 from envkit._model.report import Finding, Report
 from envkit._model.text import counted, join_some
 from envkit._transport.routes import HERE, ssh_routes, via_routes, worker_python
 from envkit._transport.workers import JOBS
 from envkit.health.examination import IMPORT_SECONDS, Examination, examine
 from envkit.health.metadata import clashes, unmet_requirements
-from envkit.health.verdicts import Indexes, import_findings
+from envkit.health.verdicts import SpecReader, import_findings, read_once
 
 logger = logging.getLogger(__name__)
 
@@ -70,13 +68,13 @@ def doctor(
     if not routes and isinstance(reason := answers[HERE.name], str):
         fix = "check that it starts, and that it is Python 3.6 or later"
         return failure("probe-failed", python, f"could not examine {python}: {reason}", fix).report
-    return _report(answers, named, functools.cache(lambda: site_indexes(index_url, offline)))
+    return _report(answers, named, read_once(lambda: _site(index_url, offline)))
 
 
-def site_indexes(index_url: str | None = None, offline: bool = False) -> IndexSettings:
+def _site(index_url: str | None, offline: bool) -> "envkit.Spec":
     from envkit.formats.reading import site_spec
 
-    return site_spec(index_url=index_url, offline=offline).indexes
+    return site_spec(index_url=index_url, offline=offline)
 
 
 def _here(env: "StrPath | envkit.Env | None") -> tuple[str, Mapping[str, str]]:
@@ -102,7 +100,7 @@ def _on_workers(env: "StrPath | envkit.Env | None") -> str:
     return path if is_program else f"{path.rstrip('/')}/bin/python"
 
 
-def _report(answers: Mapping[str, Examination | str], named: Sequence[str], indexes: Indexes) -> Report:
+def _report(answers: Mapping[str, Examination | str], named: Sequence[str], read_spec: SpecReader) -> Report:
     holders: dict[Finding, list[str]] = {}
     workers: dict[str, dict[str, list[str]]] = {}
     silent, unwell = [], []
@@ -114,7 +112,7 @@ def _report(answers: Mapping[str, Examination | str], named: Sequence[str], inde
             continue
         outcome = repr(answer.imports)
         if outcome not in verdicts:
-            verdicts[outcome] = import_findings(answer.imports, indexes, named)
+            verdicts[outcome] = import_findings(answer.imports, read_spec, named)
         told = {(finding.code, finding.subject) for finding in verdicts[outcome]}
         by_records = [*clashes(answer), *unmet_requirements(answer)]
         findings = [*verdicts[outcome], *(found for found in by_records if (found.code, found.subject) not in told)]

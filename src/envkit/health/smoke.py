@@ -9,22 +9,22 @@ from envkit._faults.tracebacks import read_chains
 from envkit._model.report import Finding
 from envkit._transport.routes import HERE
 from envkit.health.examination import IMPORT_SECONDS, examine
-from envkit.health.verdicts import Indexes, causes_of, import_findings
+from envkit.health.verdicts import SpecReader, causes_of, import_findings
 
 
 def check_imports(
-    python: str, environ: Mapping[str, str], modules: Sequence[str], limit: float | None, indexes: Indexes
+    python: str, environ: Mapping[str, str], modules: Sequence[str], limit: float | None, read_spec: SpecReader
 ) -> list[Finding] | str:
     """Import `modules` and the packages that nothing else requires, and return what went wrong.
 
     A string is the reason that there is no answer, as when the `limit` of seconds has passed.
     """
     found = examine([HERE], python, modules, seconds=limit or IMPORT_SECONDS, limit=limit, environ=environ)[HERE.name]
-    return found if isinstance(found, str) else import_findings(found.imports, indexes, modules)
+    return found if isinstance(found, str) else import_findings(found.imports, read_spec, modules)
 
 
 def command_cause(
-    python: str, environ: Mapping[str, str], output: str, status: int, seconds: float, indexes: Indexes
+    python: str, environ: Mapping[str, str], output: str, status: int, seconds: float, read_spec: SpecReader
 ) -> Cause | None:
     """Why a command in an environment ended with `status`, if a package, the Python or a library is to blame."""
     if status > 0 and not output.strip():
@@ -43,6 +43,6 @@ def command_cause(
     for again in found.imports.values():
         if again.ending == evidence.ending and chain[-1].headline in again.output:
             evidence = replace(evidence, loader=again.loader)
-    cause = causes_of({"": evidence}, indexes).get("")
+    cause = causes_of({"": evidence}, read_spec).get("")
     blameless = cause is None or cause.kind is Kind.UNKNOWN or (cause.kind is Kind.CRASHED and not cause.user)
     return None if blameless else cause

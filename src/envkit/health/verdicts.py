@@ -3,39 +3,61 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from envkit._faults import wording
 from envkit._faults.causes import Cause, Kind
 from envkit._faults.evidence import Evidence
 from envkit._faults.runs import judge_run
 from envkit._model.errors import EnvkitError
-from envkit._model.indexes import IndexSettings
 from envkit._model.report import Finding
 from envkit._model.text import join_some
 
-# Called only if a failure needs release dates. With None, no index is asked.
-Indexes = Callable[[], IndexSettings] | None
+if TYPE_CHECKING:
+    from envkit.formats.spec import Spec
+
+# The spec tells which indexes to ask and which lines to edit. It is read only after a failure.
+SpecReader = Callable[[], "Spec | None"]
 
 _SHOWN_LINES = 12
 
 
-def causes_of(runs: Mapping[str, Evidence], indexes: Indexes) -> dict[str, Cause]:
+def causes_of(runs: Mapping[str, Evidence], read_spec: SpecReader) -> dict[str, Cause]:
     """The cause of each run that went wrong, with what the index knows of its suspects."""
     causes = {name: cause for name, evidence in runs.items() if (cause := judge_run(evidence))}
-    if indexes is None or not any(cause.suspects for cause in causes.values()):
+    if not causes or (spec := read_spec()) is None:
         return causes
     from envkit.diagnosis.history import dated  # slow to import, and a sound environment needs no index
 
-    try:
-        return dict(zip(causes, dated(list(causes.values()), indexes()), strict=True))
-    except EnvkitError:  # settings that cannot be read must not hide the failure
-        return causes
+    return dict(zip(causes, dated(list(causes.values()), spec.indexes), strict=True))
 
 
-def import_findings(imports: Mapping[str, Evidence], indexes: Indexes, asked: Collection[str] = ()) -> list[Finding]:
+def editor(spec: "Spec | None") -> wording.Editor | None:
+    from envkit.health.edits import cure_edits
+
+    return partial(cure_edits, spec=spec) if spec else None
+
+
+def read_once(read: Callable[[], "Spec | None"]) -> SpecReader:
+    """Settings that cannot be read must not hide the failure that they were wanted for."""
+
+    @cache
+    def attempt() -> "Spec | None":
+        try:
+            return read()
+        except EnvkitError:
+            return None
+
+    return attempt
+
+
+def import_findings(
+    imports: Mapping[str, Evidence], read_spec: SpecReader, asked: Collection[str] = ()
+) -> list[Finding]:
     """One finding for each cause, however many imports it stops. `asked` are the modules that the user named."""
     stopped: dict[tuple[object, ...], list[str]] = {}
-    causes = causes_of(imports, indexes)
+    causes = causes_of(imports, read_spec)
     for module, cause in causes.items():
         stopped.setdefault((cause.kind, cause.culprit, cause.user, cause.error, imports[module].ending), []).append(
             module
@@ -50,7 +72,7 @@ def import_findings(imports: Mapping[str, Evidence], indexes: Indexes, asked: Co
             cause = replace(cause, error=_last_lines(evidence.output))
         excused = cause.kind is Kind.NEEDS_SETUP and not set(modules) & set(asked)
         lead = f"{join_some(modules)} {'does' if len(modules) == 1 else 'do'} not import: "
-        findings.append(wording.finding(cause, lead, "warning" if excused else "error"))
+        findings.append(wording.finding(cause, lead, "warning" if excused else "error", editor(read_spec())))
     return findings
 
 
