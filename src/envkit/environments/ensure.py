@@ -131,6 +131,6 @@ def _handed_out(entry: Entry, request: Request) -> Env:
         env = on_failure.enter_context(Env(entry.path, "built" if entry.built else "reused", entry))
         if entry.built:
             env.environ()  # records what conda's activation scripts do, so that a reuse needs no shell
-        run_smoke(env, request.smoke, request.deadline, entry.notes)
+        run_smoke(env, request.smoke, request.deadline, entry.notes, request=request)
         on_failure.pop_all()
     return env

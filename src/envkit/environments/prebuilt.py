@@ -77,5 +77,5 @@ def _shortcomings(request: Request, spec: Spec, interpreter: Interpreter, env: E
     reasons = reasons or installed.damage(request.verify)
     if not reasons and request.smoke:
         state = digest_of(str(env.python), str(interpreter.version), installed.state())
-        run_smoke(env, request.smoke, request.deadline, Notes([request.store.own("notes", state)]))
+        run_smoke(env, request.smoke, request.deadline, Notes([request.store.own("notes", state)]), request=request)
     return reasons

@@ -396,7 +396,7 @@ def examine(alive: "Callable[[], None]", imports: "list[str]", roots: bool, seco
     distributions = list({each.name: each for each in reversed(found)}.values())
     of_conda = _with_conda_files(distributions)
     namespaces = _namespace_markers(distributions)
-    packages = {
+    packages: "dict[str, dict[str, Any]]" = {
         each.name: {
             "version": each.version,
             "modules": modules,
