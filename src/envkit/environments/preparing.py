@@ -147,7 +147,7 @@ def _smoke_test(request: Request, draft: Draft, inventory: Inventory) -> None:
     """Run the smoke commands in a new environment, and leave it as `inventory` has it."""
     if not request.smoke:
         return
-    run_smoke(Env(draft.path, "built"), request.smoke, request.deadline, draft.notes, [draft.lease])
+    run_smoke(Env(draft.path, "built"), request.smoke, request.deadline, draft.notes, [draft.lease], request)
     for changed, how in inventory.changes(draft.path):
         if how != "added":
             message = f"a smoke command {how} {changed}, and an environment in the store must stay as it was installed"
