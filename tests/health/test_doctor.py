@@ -66,6 +66,7 @@ def test_the_dependency_that_moved_is_named_with_bounds_that_cure(index):
     assert doctor(env, imports=["app.legacy", "app.calls"]).ok
 
 
+@pytest.mark.integration
 def test_a_dependency_may_be_too_old_and_the_index_may_be_off(index):
     publish_a_break(index)
     env = environment(wheel("user", "from kit import new", requires=["kit"]), index.folder / "kit-1.0-py3-none-any.whl")
@@ -143,6 +144,7 @@ def test_secrets_in_an_imports_output_are_not_shown(monkeypatch):
     assert "hunter2" not in json.dumps(report.to_dict())
 
 
+@pytest.mark.integration
 def test_workers_are_grouped_and_a_silent_one_is_never_sound():
     env = environment(wheel("alpha", "import os; os.environ['FINE']"))
     via = [program("good", 'FINE=1 "$@"'), program("bad", '"$@"'), program("down", "exit 255")]
@@ -156,6 +158,7 @@ def test_workers_are_grouped_and_a_silent_one_is_never_sound():
 
 
 @pytest.mark.parametrize("minor", ["3.6", "3.13"])
+@pytest.mark.integration
 def test_the_oldest_and_newest_python(minor):
     env = environment(python=python(minor), with_uv=False)
     env.write("alpha.py", "import cgi, dataclasses")

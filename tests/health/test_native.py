@@ -52,6 +52,7 @@ def test_every_missing_library_is_named_with_its_package(built):
     assert found(from_the_log(env)) == [("library-missing", "libpaint.so.1")]
 
 
+@pytest.mark.integration
 def test_a_library_that_is_installed_where_the_loader_does_not_look(built, monkeypatch):
     paint = built / "new/libpaint.so.1"
     env = with_extension(built, paint, files={"alpha/lib/libpaint.so.1": paint.read_bytes()})
@@ -81,6 +82,7 @@ def test_a_library_shadowed_through_ld_library_path(built, monkeypatch):
 
 
 @pytest.mark.parametrize(("symbol", "culprit"), [("_ZN3c106detail4failEv", "torch"), ("PyGone_Away", "alpha")])
+@pytest.mark.integration
 def test_an_abi_break(built, symbol, culprit):
     env = with_extension(built, work=f"int {symbol}(); int work() {{ return {symbol}(); }}")
     assert found(doctor(env)) == found(from_the_log(env)) == [("abi-mismatch", culprit)]

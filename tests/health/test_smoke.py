@@ -18,6 +18,7 @@ def test_a_failed_command_names_the_dependency_and_its_edit_runs(index, tmp_path
     assert ensured(["app", edit["new"]], smoke=smoke).origin == "built"
 
 
+@pytest.mark.integration
 def test_the_imports_as_a_smoke_test(index, tmp_path):
     index.add("sound", files={"sound/__init__.py": f"open({str(tmp_path / 'count')!r}, 'a').write('x')"})
     index.add("alpha", files={"alpha/__init__.py": "import yaml"})
@@ -40,6 +41,7 @@ def test_an_import_that_outlasts_the_time_limit(index, tmp_path):
     assert (result.returncode, "timed-out" in result.stderr) == (3, True)
 
 
+@pytest.mark.integration
 def test_a_failed_build_says_what_it_lacked(index):
     index.add("alpha", sdist=True, on_build="import subprocess; subprocess.run(['/absent/pg_config'])")
     finding = refusal(["alpha"])

@@ -29,6 +29,8 @@ CODES = (
     *("driver-too-old", "gpu-unsupported", "gpu-unknown", "cpu-only-build", "yanked", "source-build"),
     *("dependencies-unknown", "held-back", "setting-ignored", "pre-release", "unknown-extra", "cuda-mixed"),
     *("abi-mismatch", "package-clash"),
+    # Installed, but does not run
+    *("import-failed", "dependency-unmet", "library-shadowed", "cpu-unsupported"),
     # Locks
     *(
         "lock-stale",
