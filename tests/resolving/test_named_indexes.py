@@ -102,6 +102,7 @@ def test_the_same_packages_from_the_same_indexes_as_uv(indexes, monkeypatch, cas
         assert chosen(ours, indexes, target) == chosen(uvs, indexes, target)
 
 
+@pytest.mark.integration
 def test_uvs_layout_for_pytorch(indexes):
     public, gpu, cpu = indexes.values()
     for version in ("2.8.0", "2.9.1"):
@@ -125,6 +126,7 @@ def test_uvs_layout_for_pytorch(indexes):
     assert len(resolve(spec, targets=[LINUX, MACOS], allow_split=True).versions["torch"]) == 2
 
 
+@pytest.mark.integration
 def test_an_index_for_each_extra(indexes):
     text = '[project.optional-dependencies]\nx = ["lib"]\ny = ["lib"]\n'
     text += '[tool.uv]\nconflicts = [[{extra = "x"}, {extra = "y"}]]\n'
@@ -148,6 +150,7 @@ def test_a_tie_needs_its_index(indexes):
         resolve(project(indexes, source('{index = "typo"}')))
 
 
+@pytest.mark.integration
 def test_a_changed_tie_is_noticed(indexes):
     indexes["b"].add("lib", files={"lib/from_b": ""})
     spec = project(indexes, EXPLICIT + source('{index = "a"}'), ["lib"])

@@ -43,6 +43,7 @@ def builds(serve):
 @pytest.mark.parametrize(
     "address", ["${S3_KEY}/{file}", "{file}?token=${S3_KEY}", "{file}?buildKey={value}", "{file}?token={value}"]
 )
+@pytest.mark.integration
 def test_another_path_or_query_is_another_environment(builds, monkeypatch, address):
     for build in ("b100", "b101"):
         monkeypatch.setenv("S3_KEY", f"builds/{build}")
@@ -59,6 +60,7 @@ def test_check_sees_another_query(builds):
     assert codes(check_lock("pylock.toml")) == ["lock-stale"]
 
 
+@pytest.mark.integration
 def test_a_commit_is_itself_whatever_a_variable_holds(monkeypatch):
     folder = make_project(Path("b").absolute(), "b")
     git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.org"]
@@ -132,6 +134,7 @@ def guarded(serve):
         "-i {root}/simple\nb",
     ],
 )
+@pytest.mark.integration
 def test_no_token_is_left_behind(guarded, monkeypatch, line):
     monkeypatch.setenv("GL", TOKEN)
     Path("requirements.txt").write_text(line.replace("{root}", guarded))

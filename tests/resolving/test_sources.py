@@ -72,6 +72,7 @@ def test_all_that_a_link_says_is_read():
     assert (file.hashes, file.requires_python, file.uploaded, file.yanked) == ({"md5": "ab"}, ">=3", "2020", "")
 
 
+@pytest.mark.integration
 def test_an_endless_listing_is_cut_off(serve, monkeypatch):
     endless = serve(lambda _: (200, {}, iter(lambda: b" " * 100_000, None)))
     with pytest.raises(UndeterminedError, match=f"limit of {listings.LARGEST_LISTING // 10**6} MB"):
@@ -92,6 +93,7 @@ def test_a_toml_key_has_a_limit(key, part):
 
 
 @pytest.mark.parametrize(("status", "wait"), [(429, 1), (520, 0)])
+@pytest.mark.integration
 def test_a_passing_fault_is_tried_again_when_the_index_asks(index, serve, status, wait):
     index.add("lib")
     times = []
@@ -148,6 +150,7 @@ def test_an_index_is_passed_over_only_on_request(index, make_index, monkeypatch)
     assert pins(["app"]) == {"app": "1.0", "lib": "1.0"}
 
 
+@pytest.mark.integration
 def test_a_main_index_in_a_file_drops_the_sites_extra_ones(index, make_index, monkeypatch):
     index.add("lib", "1.0")
     extra = make_index()
@@ -159,6 +162,7 @@ def test_a_main_index_in_a_file_drops_the_sites_extra_ones(index, make_index, mo
 
 
 @pytest.mark.parametrize("limit", ["2021-01-01T00:00:00Z", "P3D"])
+@pytest.mark.integration
 def test_uploaded_prior_to(index, monkeypatch, limit):
     index.add("lib", "1.0")
     index.add("lib", "2.0", uploaded="2021-01-01T00:00:00Z")
@@ -196,10 +200,11 @@ def keyring(tmp_path, monkeypatch):
     program.write_text('#!/bin/sh\ncase "$*" in *creds*) echo robot;; *robot) ;; *) exit 1;; esac\necho s3cret-value\n')
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("PIP_KEYRING_PROVIDER", "subprocess")
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")  # if the package is here too
 
 
 @pytest.mark.parametrize("user", ["robot@", ""])
+@pytest.mark.integration
 def test_the_keyring(make_index, keyring, monkeypatch, user):
     index = make_index(login=("robot", "s3cret-value"))
     index.add("lib")
@@ -211,6 +216,7 @@ def test_the_keyring(make_index, keyring, monkeypatch, user):
 
 
 @pytest.mark.parametrize("user", ["robot@", ""])
+@pytest.mark.integration
 def test_the_keyring_serves_an_install_too(make_index, keyring, user):
     index = make_index(login=("robot", "s3cret-value"))
     index.add("lib")
@@ -232,6 +238,7 @@ def test_a_requirements_hash_of_any_kind_is_checked(index, form):
         resolve([line(b"another file")])
 
 
+@pytest.mark.integration
 def test_a_release_in_an_older_kind_of_archive_installs(index):
     packed = make_sdist(index.folder, "old")
     repacked = packed.with_name("old-1.0.tar.bz2")

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
@@ -60,7 +61,8 @@ class Logins:
                 # An address that holds a token must not become a process's argument.
                 public = [url for url in self._public if urlsplit(url) == closest]
                 services = (*map(storable_url, public), closest.netloc.rpartition("@")[2])
-                found = (_keyring_login(self._provider, service, written and written.user) for service in services)
+                user, commands = written and written.user, _keyring_commands(self._provider)
+                found = (_keyring_login(command, service, user) for command in commands for service in services)
                 self._from_keyring[closest] = next(filter(None, found), None)
 
     def with_login(self, url: str) -> str:
@@ -95,14 +97,15 @@ def _written_login(parts: SplitResult) -> Login | None:
     return Login(unquote(parts.username or "", errors="surrogateescape"), password)
 
 
-def _keyring_login(provider: str, service: str, user: str | None) -> Login | None:
+def _keyring_commands(provider: str) -> Iterator[list[str]]:
     """keyring runs as a process, even where it could be imported: a locked one would wait for a person for ever."""
     if provider in ("auto", "import") and find_spec("keyring"):
-        command = [sys.executable, "-c", "import sys; del sys.path[0]; from keyring.cli import main; sys.exit(main())"]
-    elif provider in ("auto", "subprocess") and (program := shutil.which("keyring")):
-        command = [program]
-    else:
-        return None
+        yield [sys.executable, "-c", "import sys; del sys.path[0]; from keyring.cli import main; sys.exit(main())"]
+    if provider in ("auto", "subprocess") and (program := shutil.which("keyring")):
+        yield [program]  # which may have a vendor's back end that the one beside envkit lacks
+
+
+def _keyring_login(command: list[str], service: str, user: str | None) -> Login | None:
     try:
         result = subprocess.run(
             [*command, "get", "--", service, user] if user else [*command, "get", service, "--mode", "creds"],
