@@ -56,6 +56,7 @@ _REQUIREMENT = re.compile(r"([\w.-]+)(?:[^@;]*@\s*\S+|[^;]*)\s*;?\s*(.*)")
 _SECRET_NAME = re.compile(
     "token|passw|secret|key(?!board|ring)|credential|signature|auth(?!or_)|(^|_)pat$", re.IGNORECASE
 )
+_CREDENTIAL_NAME = re.compile("token|passw|secret|credential|auth(?!or)|(api|access).?key|(^|_)pat$", re.IGNORECASE)
 _SECRETS = {
     name: value
     for name, value in os.environ.items()
@@ -376,18 +377,28 @@ def _modules(keys: "Iterable[str]") -> "set[str]":
 
 
 def _public(text: str) -> str:
-    """`text` without the credentials and queries of its URLs, or the value of a variable that is named as a secret."""
-    text = re.sub(r"(ssh://[\w.-]+)(:[^/]*)?(?=@)|(?<=://)[^/]*@|^[^/@:]*:[^/@]*@", lambda m: m.group(1) or "", text)
-    text = re.sub(r"(://[^/]*)/t/[^/]+(?=/[^/]+/.)", r"\1", re.sub(r"(://[^?#]*)[?#].*", r"\1", text))  # conda's tokens
+    """A setting as it may be shown: `_public_address`, and without the value of any variable named as a secret."""
+    text = _public_address(text)
     for name, value in _SECRETS.items():
         text = text.replace(value, "${" + name + "}")
+    return text
+
+
+def _public_address(text: str) -> str:
+    """`text` without the login, query or token of a URL. It may be locked, so no word or commit is taken for one."""
+    text = re.sub(r"(ssh://[\w.-]+)(:[^/]*)?(?=@)|(?<=://)[^/]*@|^[^/@:]*:[^/@]*@", lambda m: m.group(1) or "", text)
+    text = re.sub(r"(://[^/]*)/t/[^/]+(?=/[^/]+/.)", r"\1", re.sub(r"(://[^?#]*)[?#].*", r"\1", text))  # conda's tokens
+    for name, value in sorted(_SECRETS.items()):
+        # The rule of `secrets.with_variable_names`.
+        if _CREDENTIAL_NAME.search(name) and len(value) >= (12 if re.search(r"\d", value) else 16):
+            text = text.replace("/" + value + "/", "/${" + name + "}/")
     return text
 
 
 def _public_values(data: "Any") -> "Any":
     if isinstance(data, dict):
         return {key: _public_values(value) for key, value in data.items()}
-    return _public(data) if isinstance(data, str) else data
+    return _public_address(data) if isinstance(data, str) else data
 
 
 class _Package:
@@ -424,7 +435,7 @@ class _CondaPackage(_Package):
         super().__init__(name, version)
         self.build = build
         self.details = {
-            key: _public(str(record.get(key) or "")) for key in ("channel", "subdir", "url", "sha256", "md5")
+            key: _public_address(str(record.get(key) or "")) for key in ("channel", "subdir", "url", "sha256", "md5")
         }
         try:
             self.build_number = int(record.get("build_number") or 0)
@@ -604,7 +615,7 @@ def _checkout(source: str, code: "list[str]") -> "tuple[dict[str, Any], list[str
         if state != "??":
             changed.append(path)
         dirty = dirty or state != "??" or any(_within(file, path) for file in code)
-    remote = _public(git("config", "remote.origin.url").strip()) if commit else ""
+    remote = _public_address(git("config", "remote.origin.url").strip()) if commit else ""
     where = {"path": source, "remote": remote or None, "subdirectory": subdirectory.rstrip("/")}
     return {"commit": commit or None, "dirty": dirty, **where}, changed
 

@@ -141,7 +141,9 @@ def test_an_index_for_each_extra(indexes):
 def test_a_private_package_is_never_its_public_namesake(indexes, text):
     indexes["public"].add("lib", "2.0")
     spec = project(indexes, text, ["lib>=2"])
-    assert codes(explain(spec), "error") == ["no-such-version"]
+    report = explain(spec)
+    assert codes(report, "error") == ["no-such-version"]
+    assert (indexes["a"].url in str(report), indexes["public"].url in str(report)) == (True, False)
     assert "/simple/lib/" not in indexes["public"].requests
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from envkit import EnvkitError, Lock, check_lock, ensure_env, explain, resolve
+from envkit import EnvkitError, Lock, capture, check_lock, ensure_env, explain, resolve
 from envkit._model.secrets import redact, storable_url
 from envkit.formats.variables import Variables
 from tests.support.machine import codes, envkit
@@ -72,7 +72,9 @@ def test_a_commit_is_itself_whatever_a_variable_holds(monkeypatch):
         commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
         monkeypatch.setenv("CACHE_KEY", commit)
         Path("requirements.txt").write_text(f"b @ git+{folder.as_uri()}@{commit}")
-        assert installed("requirements.txt")[1] == text
+        path, content = installed("requirements.txt")
+        assert content == text
+    assert capture(path).pylock.packages[0].vcs.commit_id == commit
 
 
 def test_a_new_login_or_token_leaves_the_environment(make_index, monkeypatch):

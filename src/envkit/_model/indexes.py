@@ -175,7 +175,8 @@ class IndexSettings:
         return name in self.no_binary or not self.only_binary & {name, ":all:"}
 
     def _place(self, index: Index) -> tuple[bool, bool]:
-        in_order = any(one.url == MAIN_INDEX or same_index(one.url, index.url) for one in self.declared)
+        ordered = (one.url or self.index_url or default_index() for one in self.declared if one.final or one.pooled)
+        in_order = any(same_index(url, index.url) for url in ordered)
         return index.supplemental, not in_order and index.url == default_index()
 
     def _described(self, url: str, *, flat: bool = False) -> Index:

@@ -55,6 +55,17 @@ def _masked(parameter: re.Match[str]) -> str:
     return f"{parameter[1]}={MASK}" if _is_secret_parameter(*parameter.groups()) else parameter[0]
 
 
+def as_first_stored(url: str) -> str:
+    """Return `url` as envkit 0.1 put it into an entry's key: a secret parameter kept only a secret-sounding name."""
+
+    def masked(parameter: re.Match[str]) -> str:
+        variable = re.fullmatch(VARIABLE, parameter[2])
+        lost = variable and not is_secret_variable(variable[1], "") and is_secret_variable(parameter[1], "")
+        return f"{parameter[1]}={MASK}" if lost else parameter[0]
+
+    return re.sub(_PARAMETER, masked, storable_url(url)) if "?" in url else storable_url(url)
+
+
 def storable_link(url: str) -> str:
     """Return an index's link as it is stored. Of a signed one's query, which changes every time, nothing is kept."""
     address, mark, query = url.partition("?")
@@ -148,8 +159,10 @@ def _shown(url: str) -> str:
     url = re.sub(r"^([^:/]+://)([^/]*[?#][^/]*)@", r"\1", url)  # a password that was typed with no escapes
     for written in _revealed.copy():
         url = as_written(_without_login(url), written)
-    return re.sub(_PARAMETER, _masked_if_random, storable_url(with_variable_names(url)))
+    return re.sub(_PARAMETER, _masked_if_doubtful, storable_url(with_variable_names(url)))
 
 
-def _masked_if_random(parameter: re.Match[str]) -> str:
-    return f"{parameter[1]}={MASK}" if _looks_random(*parameter.groups()) else parameter[0]
+def _masked_if_doubtful(parameter: re.Match[str]) -> str:
+    name, value = parameter.groups()
+    doubtful = is_secret_variable(name, value) and not re.search(_PUBLIC, name) and "${" not in value
+    return f"{name}={MASK}" if doubtful else parameter[0]

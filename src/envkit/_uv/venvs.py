@@ -9,8 +9,8 @@ from pathlib import Path
 from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
+from envkit._model.secrets import redact
 from envkit._model.temporary import temporary_folder
-from envkit._model.text import redact
 from envkit._uv.command import run_uv, uv_environment
 from envkit._uv.installer import site_packages
 from envkit._uv.messages import raise_if_disk_full, uv_words
@@ -24,7 +24,7 @@ def create_venv(
         _quote_interpreter(path)
         return
     arguments = ["venv", "--no-project", "--allow-existing", "--python", python, "--link-mode", "copy", path]
-    arguments += ["--seed", *["--no-index"] * settings.no_index] if seed_pip else []
+    arguments += ["--seed", *["--no-index"] * (not settings.index_urls())] if seed_pip else []
     result = run_uv(arguments, uv_environment(settings if seed_pip else None), timeout=timeout, pass_fds=locks)
     if result.returncode:
         raise_if_disk_full(result.stderr, path)

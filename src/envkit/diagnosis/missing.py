@@ -11,11 +11,13 @@ from packaging.version import Version
 
 from envkit._model.conda import CONDA_NAMES
 from envkit._model.errors import UndeterminedError
+from envkit._model.indexes import default_index
 from envkit._model.modules import IMPORT_NAMES, STDLIB_SPANS
 from envkit._model.report import Finding, Fix, Severity
+from envkit._model.secrets import storable_url
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
-from envkit._model.text import join_words, storable_url
+from envkit._model.text import join_words
 from envkit._solver.ranking import is_yanked
 from envkit.compatibility import cuda
 from envkit.compatibility.cuda import TORCH_BUILDS, TORCH_INDEX
@@ -67,15 +69,24 @@ def as_version(text: str | None) -> Version | None:
         return None
 
 
-def places(problem: Problem) -> str:
-    """Where envkit looked, as a sentence."""
+def places(problem: Problem, name: str) -> str:
+    """Where envkit looked for a project, as a sentence."""
     settings = problem.catalog.settings
-    named = [*filter(None, [settings.index_url]), *settings.extra_index_urls]
-    indexes = [] if settings.no_index else [*map(storable_url, named), *([] if settings.index_url else ["PyPI"])]
-    asked = [*indexes, *map(storable_url, settings.find_links)]
-    cutoff = f", for files uploaded by {settings.exclude_newer:%Y-%m-%d}" if settings.exclude_newer else ""
-    cached = " (offline, as last cached)" if settings.offline and indexes else ""
-    return f"Looked in {join_words(asked)}{cutoff}{cached}." if asked else "No index or --find-links is configured."
+    sources, why = settings.sources_for(name), ""
+    listing = {release.source for release in problem.catalog.releases(name)}
+    if tie := next((tie for tie in settings.ties if tie.package == name), None):
+        why = f", to which {tie.origin} ties it"
+    elif last := next((one for one in sources[:-1] if one.final and storable_url(one.url) in listing), None):
+        sources, why = sources[: sources.index(last) + 1], ", and no further, as uv's index-strategy has it"
+    asked = [
+        "PyPI" if not settings.index_url and one.url == default_index() else storable_url(one.url) for one in sources
+    ]
+    moment = settings.cutoff_for(name)
+    cutoff = f", for files uploaded by {moment:%Y-%m-%d}" if moment else ""
+    cached = " (offline, as last cached)" if settings.offline and not all(one.flat for one in sources) else ""
+    return (
+        f"Looked in {join_words(asked)}{why}{cutoff}{cached}." if asked else "No index or --find-links is configured."
+    )
 
 
 def missing_version(problem: Problem, line: Requirement) -> Finding:
@@ -87,7 +98,7 @@ def missing_version(problem: Problem, line: Requirement) -> Finding:
             f"{problem.describe(line)} matches only yanked releases ({join_words(yanked[:3])}), which need an exact pin"
         ]
     span = f"releases run from {versions[-1]} to" if len(versions) > 1 else "only release is"
-    lines.append(f"Its {span} {versions[0]}. {places(problem)}")
+    lines.append(f"Its {span} {versions[0]}. {places(problem, line.name)}")
     if line not in problem.spec.requirements:
         fixes = smallest_first(root_fixes(problem, line))
         return Finding("no-such-version", "error", line.name, "\n".join(lines), fixes)
@@ -122,7 +133,7 @@ def local_version(problem: Problem, line: Requirement, pinned: Version) -> Findi
         lines.append("PyPI takes no version with a + in it; PyTorch keeps each build on an index of its own.")
         fixes, remark = _torch_index_fix(problem, line, pinned, lines)
     else:
-        lines.append(f"PyPI takes no version with a + in it: someone else built this one. {places(problem)}")
+        lines.append(f"PyPI takes no version with a + in it: someone else built this one. {places(problem, line.name)}")
         fixes = ["add the index or page that it came from, with --extra-index-url or --find-links (not tried)"]
         remark = ""
     plain = with_versions(line, f"=={pinned.public}")
@@ -207,7 +218,7 @@ def missing_project(problem: Problem, line: Requirement) -> Finding:
         *smallest_first(root_fixes(problem, line)),
         "check the spelling; for a private package, add its index with --extra-index-url (not tried)",
     ]
-    message = f"{problem.describe(line)}: no project of that name has any release\n{places(problem)}"
+    message = f"{problem.describe(line)}: no project of that name has any release\n{places(problem, line.name)}"
     return Finding("no-such-project", "error", line.name, message, tuple(fixes))
 
 
