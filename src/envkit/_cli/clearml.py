@@ -9,7 +9,7 @@ import click
 
 from envkit._cli.options import json_option, spec_options, store_option
 from envkit._cli.output import show_json, show_text, working
-from envkit._model.text import redact
+from envkit._model.secrets import redact
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "auto_envvar_prefix": "ENVKIT_CLEARML"})

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from envkit._model.errors import EnvkitError, bad_input, failure
-from envkit._model.text import printable, redact
+from envkit._model.secrets import redact
+from envkit._model.text import printable
 
 if TYPE_CHECKING:
     from rich.status import Status

@@ -121,7 +121,7 @@ _DOWNLOADS = 8
 
 def fetch_archives(packages: Sequence[CondaPackage], settings: IndexSettings, spare: Path) -> list[Path]:
     """A sound file of each package, in the cache or, if that cannot be written, in `spare`."""
-    from envkit._index.http import Client
+    from envkit._index.downloads import Client
 
     def fetch(package: CondaPackage) -> Path:
         path = cached_path(package)

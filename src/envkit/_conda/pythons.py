@@ -12,9 +12,10 @@ from envkit._conda.solver import virtual_packages
 from envkit._model.conda import DEFAULT_CHANNEL, CondaPackage, dependency_table, storable_address, subdir_of
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.indexes import IndexSettings
+from envkit._model.secrets import usable_url
 from envkit._model.target import PythonVersion, Target
 from envkit._model.temporary import temporary_folder
-from envkit._model.text import join_words, usable_url
+from envkit._model.text import join_words
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord

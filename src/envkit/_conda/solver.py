@@ -15,9 +15,10 @@ from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.folders import cache_folder, home_folder
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
+from envkit._model.secrets import usable_url
 from envkit._model.target import Target
 from envkit._model.temporary import temporary_folder
-from envkit._model.text import join_words, usable_url
+from envkit._model.text import join_words
 
 _MOST_LINES = 40
 _UNREACHABLE = re.compile(

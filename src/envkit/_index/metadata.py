@@ -18,7 +18,8 @@ from packaging import requirements
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envkit._index.http import Client, open_local
+from envkit._index.downloads import Client
+from envkit._index.session import open_local
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.releases import File, Metadata
 from envkit._model.spec import Parent, Requirement

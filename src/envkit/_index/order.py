@@ -1,7 +1,5 @@
-"""Which indexes are asked, and in what order."""
+"""An older name of `_model.indexes`."""
 
-from envkit._model.indexes import IndexSettings, default_index
+from envkit._model.indexes import default_index
 
-__all__ = ["default_index", "index_urls"]
-
-index_urls = IndexSettings.index_urls
+__all__ = ["default_index"]

@@ -3,8 +3,10 @@
 import codecs
 import contextlib
 import os
+import re
+import sys
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.temporary import temporary_name
@@ -12,6 +14,8 @@ from envkit._model.temporary import temporary_name
 StrPath = str | os.PathLike[str]
 
 MEGABYTE = 1_000_000
+MOST_KEY_PARTS = 100  # tomllib's memory grows with the square of this: 40,000 parts take 2 GB
+_LONG_KEY = rf"""(?:^|[\[{{,])[ \t]*(?:(?:[\w-]+|"(?:[^"\\]|\\.)*"|'[^']*')[ \t]*\.[ \t]*){{{MOST_KEY_PARTS}}}"""
 
 
 def read_bytes(path: StrPath, *, limit: int) -> bytes:
@@ -34,6 +38,21 @@ def decode(data: bytes) -> str:
 
 def read_text(path: StrPath, *, limit: int) -> str:
     return decode(read_bytes(path, limit=limit))
+
+
+def parse_toml(text: str, source: object) -> dict[str, Any]:
+    """Read a TOML document, or raise an input error that names `source`."""
+    if sys.version_info >= (3, 11):  # imported here, since a reuse reads no TOML
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    if any(line.count(".") >= MOST_KEY_PARTS and re.search(_LONG_KEY, line) for line in text.split("\n")):
+        raise bad_input(source, f"a dotted key has more than the limit of {MOST_KEY_PARTS} parts")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise bad_input(source, f"not valid TOML: {error}") from None
 
 
 @contextlib.contextmanager

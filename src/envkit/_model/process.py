@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from envkit._model.errors import failure
 from envkit._model.files import StrPath
-from envkit._model.text import redact
+from envkit._model.secrets import redact
 
 
 def run_engine(

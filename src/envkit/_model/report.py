@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from envkit._model.codes import BAD_INPUT, UNDETERMINED
 from envkit._model.exceptions import error_for
-from envkit._model.text import printable, redact
+from envkit._model.secrets import redact
+from envkit._model.text import printable
 
 if TYPE_CHECKING:
     from logging import Logger

@@ -8,8 +8,8 @@ from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentN
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from envkit._model.secrets import redact
 from envkit._model.target import Target
-from envkit._model.text import redact
 
 
 class Alternatives(SpecifierSet):

@@ -18,17 +18,17 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envkit._index import cache, listings, metadata, pages
-from envkit._index.http import CONCURRENT_REQUESTS, Client, checked_sha256, file_hashes
+from envkit._index.downloads import CONCURRENT_REQUESTS, Client, checked_sha256, file_hashes
 from envkit._model.builds import build_variables
 from envkit._model.errors import failure
 from envkit._model.files import StrPath
 from envkit._model.indexes import Index, IndexSettings
 from envkit._model.releases import Direct, File, Metadata, Release
 from envkit._model.report import Finding
+from envkit._model.secrets import redact, storable_url
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.temporary import temporary_folder
-from envkit._model.text import redact, storable_url
 from envkit._model.urls import Reference, local_path
 from envkit._uv import builds as sources
 from envkit._uv.builds.sources import Source

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from envkit._model.errors import bad_input
 from envkit._model.files import StrPath
-from envkit._model.text import redact
+from envkit._model.secrets import redact
 
 Value = TypeVar("Value")
 Prefix = str | Sequence[str]

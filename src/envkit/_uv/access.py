@@ -12,7 +12,7 @@ from envkit._model.secrets import holds_secret, storable_url
 from envkit._model.urls import url_filename
 
 if TYPE_CHECKING:
-    from envkit._index.http import Client
+    from envkit._index.downloads import Client
 
 
 class Access:
@@ -51,7 +51,7 @@ class Access:
     def _started(self) -> "Client":
         with self._starting:
             if self._client is None:
-                from envkit._index.http import Client  # slow to import, and most installs do without
+                from envkit._index.downloads import Client  # slow to import, and most installs do without
 
                 self._client = Client(self._settings)
             return self._client

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from envkit._index.listings import named_file
+from envkit._index.pages import named_file
 from envkit._model.releases import Release
 from envkit._model.spec import Requirement
 from envkit._model.urls import Reference, local_path

@@ -12,10 +12,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envkit._model.errors import bad_input
-from envkit._model.files import read_text
+from envkit._model.files import parse_toml, read_text
 from envkit._model.spec import Line, Requirement
 from envkit._model.text import join_words
-from envkit._model.toml import parse_toml
 from envkit.formats.detection import LARGEST_TEXT
 from envkit.formats.parsing import parse_requirement
 from envkit.formats.requirements_txt import Problems, Source

@@ -92,7 +92,7 @@ def _source(address: Reference, requirement: Requirement) -> dict[str, Any]:
 
 
 def _index_lines(pylock: Pylock, table: Mapping[str, Any]) -> Iterator[str]:
-    from envkit._index.order import default_index
+    from envkit._model.indexes import default_index
 
     indexes = {package.index for package in pylock.packages if package.index}
     files = [file for package in pylock.packages for file in (*(package.wheels or ()), package.sdist) if file]

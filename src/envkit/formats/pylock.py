@@ -10,9 +10,9 @@ from packaging.pylock import Package, Pylock, PylockUnsupportedVersionError, Pyl
 from packaging.version import Version
 
 from envkit._model.errors import bad_input
+from envkit._model.files import parse_toml
 from envkit._model.secrets import VARIABLE
 from envkit._model.target import Target
-from envkit._model.toml import parse_toml
 from envkit._model.urls import url_filename
 from envkit.compatibility.tags import abi_tag
 from envkit.formats.commands import argument, find_sources, read_header

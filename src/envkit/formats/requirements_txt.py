@@ -14,8 +14,8 @@ from urllib.parse import urljoin
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import MEGABYTE, decode, read_text
 from envkit._model.report import Finding, Report
+from envkit._model.secrets import redact
 from envkit._model.spec import Line, Requirement
-from envkit._model.text import redact
 from envkit.formats.addresses import absolute_url, is_url, written_path
 from envkit.formats.build_settings import config_settings
 from envkit.formats.detection import LARGEST_TEXT, InputFile

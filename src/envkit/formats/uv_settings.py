@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 from packaging.utils import canonicalize_name
 
 from envkit._model.errors import bad_input
-from envkit._model.files import MEGABYTE, read_text
+from envkit._model.files import MEGABYTE, parse_toml, read_text
 from envkit._model.indexes import Index
-from envkit._model.toml import parse_toml
 from envkit.formats import build_settings
 from envkit.formats.settings import Layer, Source, number, upload_limit
 from envkit.formats.site import Setting

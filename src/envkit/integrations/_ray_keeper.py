@@ -141,7 +141,7 @@ class Keeper:
         from packaging.pylock import Pylock
 
         from envkit._model.errors import EnvkitError
-        from envkit._model.toml import parse_toml
+        from envkit._model.files import parse_toml
         from envkit.environments.ensure import ensure_env
         from envkit.integrations._launcher import launcher_script
         from envkit.locks import Lock

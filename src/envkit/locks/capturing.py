@@ -12,14 +12,13 @@ from typing import Any
 from packaging.pylock import Package, Pylock
 from packaging.specifiers import SpecifierSet
 
-from envkit._index.http import Client
+from envkit._index.downloads import Client
 from envkit._index.metadata import member_hashes
-from envkit._index.order import default_index
 from envkit._interpreters import find_interpreter
 from envkit._model.conda import ARCHIVE_NAME, CondaPackage, dependency_table, subdir_of
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.files import StrPath
-from envkit._model.indexes import IndexSettings
+from envkit._model.indexes import IndexSettings, default_index
 from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions
 from envkit._model.releases import File

@@ -12,7 +12,7 @@ from packaging.pylock import Package
 from packaging.tags import parse_tag
 from packaging.version import Version
 
-from envkit._index.listings import named_file
+from envkit._index.pages import named_file
 from envkit._model.errors import UndeterminedError
 from envkit._model.releases import Direct, File, Release
 from envkit._model.report import Finding

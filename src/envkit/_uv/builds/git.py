@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
-from envkit._model.text import redact, storable_url, usable_url
+from envkit._model.secrets import redact, storable_url, usable_url
 from envkit._model.urls import without_login
 from envkit._uv.command import uv_environment
 from envkit._uv.messages import raise_if_disk_full

@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 
 from envkit._model.builds import build_variables
-from envkit._model.text import join_some, redact
+from envkit._model.secrets import redact
+from envkit._model.text import join_some
 from envkit._store.inventory import digest_of
 from envkit._uv.builds.backend import Backend, Builder
 from envkit._uv.builds.cache import Against, Built, WheelCache
