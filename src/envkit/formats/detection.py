@@ -22,7 +22,9 @@ class Format(Enum):
     """A kind of file. For a spec or a lock, the value is the name of the module in this package that reads it.
 
     A spec's module has `read_spec(file, reader, extras, groups) -> Spec`. A lock's has `read_lock(file) -> Lock`, and
-    `dumps(lock) -> str` if envkit writes it. To add a format, add its module, its member and its rule in `format_of`.
+    `dumps(lock) -> str` if envkit writes it. It may have `source_hashes(file)`, for what `Origin.source_hash` may be,
+    and `read_settings(lock, reader)`, which reads its tool's settings and returns the files that it looked for. To add
+    a format, add its module, its member and its rule in `format_of`.
     """
 
     REQUIREMENTS = "requirements_txt"
@@ -33,6 +35,11 @@ class Format(Enum):
     CONDA_LOCK = "conda_lock"
     UV_LOCK = "uv_lock"
     POETRY_LOCK = "poetry_lock"
+    PIPFILE = "pipfile"
+    PIPFILE_LOCK = "pipfile_lock"
+    PIXI = "pixi_toml"
+    PIXI_LOCK = "pixi_lock"
+    CONDA_LIST = "conda_list"
     PINNED = "pinned_txt"  # requirements, read as a lock; only reading them shows that every line is pinned
     BUNDLE = "bundle"
     FINGERPRINT = "fingerprint"
@@ -40,12 +47,22 @@ class Format(Enum):
 
     @property
     def is_lock(self) -> bool:
-        return self in (Format.PYLOCK, Format.CONDA_LOCK, Format.UV_LOCK, Format.POETRY_LOCK)
+        return self.name.endswith("LOCK") or self is Format.CONDA_LIST
 
     @property
     def module(self) -> Any:
         """Loaded only now, so that no command pays for the formats that it does not meet."""
         return import_module(f"{__package__}.{self.value}")
+
+
+_BY_NAME = {
+    "uv.lock": Format.UV_LOCK,
+    "poetry.lock": Format.POETRY_LOCK,
+    "pipfile": Format.PIPFILE,
+    "pipfile.lock": Format.PIPFILE_LOCK,
+    "pixi.toml": Format.PIXI,
+    "pixi.lock": Format.PIXI_LOCK,
+}
 
 
 class InputFile(NamedTuple):
@@ -80,6 +97,8 @@ def sniff(path: str) -> Format | None:
         return Format.BUNDLE
     if start.startswith(_PROGRAM_STARTS) and b"\0" in start:
         return Format.PROGRAM
+    if '"_meta"' in decode(start) or os.path.basename(path).lower() == "pipfile.lock":
+        return None
     if decode(start).lstrip().startswith("{") and not path.lower().endswith(CONDA_SUFFIXES):
         return Format.FINGERPRINT
     return {".envkit": Format.BUNDLE, ".json": Format.FINGERPRINT}.get(os.path.splitext(path)[1].lower())
@@ -120,6 +139,16 @@ def format_of(text: str, filename: str) -> Format:
     lines, filename = f"\n{text}\n", filename.lower()
     if filename.endswith((".py", ".pyw")) or has(r"# /// script[ \t]*\n"):
         return Format.SCRIPT
+    if lines.lstrip().startswith("{") and '"_meta"' in text:
+        return Format.PIPFILE_LOCK
+    if has(r"(?i: *@EXPLICIT) *\n| *(\S+::)?python ?= ?\d[\w.]* ?= ?\w"):
+        return Format.CONDA_LIST
+    if has("environments *:") and has("version *:"):
+        return Format.PIXI_LOCK
+    if has(r"\[(dev-)?packages\]|\[\[source\]\]"):
+        return Format.PIPFILE
+    if has(r"\[(workspace|project)\]") and has("channels *=") and not has(r"\[tool\.") and filename != "pyproject.toml":
+        return Format.PIXI
     if has(r"""content-hash *= *["']"""):
         return Format.POETRY_LOCK
     if has(r"""lock-version *= *["']""") and filename != "poetry.lock":
@@ -130,11 +159,13 @@ def format_of(text: str, filename: str) -> Format:
         return Format.ENVIRONMENT
     if has("package *:") and has("metadata *:"):
         return Format.CONDA_LOCK
-    if has(r"\[(project|dependency-groups)\]"):
+    if filename != "pixi.toml" and has(r"\[(project|dependency-groups)\]"):
         return Format.PYPROJECT
     # An empty or damaged file is refused by the reader that its name suggests, which knows what is wrong with it.
+    if filename in _BY_NAME:
+        return _BY_NAME[filename]
     if filename.endswith(CONDA_SUFFIXES):
         return Format.CONDA_LOCK if has("(package|metadata) *:") else Format.ENVIRONMENT
     if filename.endswith(".toml"):
         return Format.PYLOCK if filename.startswith("pylock.") else Format.PYPROJECT
-    return {"uv.lock": Format.UV_LOCK, "poetry.lock": Format.POETRY_LOCK}.get(filename, Format.REQUIREMENTS)
+    return Format.REQUIREMENTS

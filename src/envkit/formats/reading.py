@@ -34,10 +34,6 @@ from envkit.formats.workspace import PYPROJECT
 Fetch = Callable[[str, IndexSettings], bytes]
 SpecLike = StrPath | Sequence[str] | Lock | Spec
 
-_OTHER_TOOLS = {
-    "Pipfile": "export it: pipenv requirements > requirements.txt",
-    "Pipfile.lock": "export it: pipenv requirements > requirements.txt",
-}
 _NO_SPECS = {
     Format.BUNDLE: ("a bundle, which only ensure and run take", "name the spec or the lock that it was made from"),
     Format.FINGERPRINT: ("JSON, which is no spec", "to lock what a fingerprint lists, use `envkit capture --python`"),
@@ -214,12 +210,22 @@ def _read(
         own = read_project(*found, parts, reader, variables)
     else:
         own = _read_file(spec if isinstance(spec, InputFile) else _open(spec), reader, parts, locked)
+    if own.lock:
+        own = _with_tools_settings(own, own.lock, reader)
     return dataclasses.replace(
         own,
         requirements=tuple(reader.requirements),
         constraints=tuple(reader.constraints),
         files=tuple(dict.fromkeys([*filter(None, [own.path]), *reader.files])),
     )
+
+
+def _with_tools_settings(spec: Spec, lock: Lock, reader: Reader) -> Spec:
+    """The spec with what its lock's own tool would go by: one environment, its Python and that tool's settings."""
+    lock = lock.environment([*spec.extras, *spec.groups])
+    read_settings = getattr(lock.origin.format.module, "read_settings", None)
+    site_files = (*spec.site_files, *(read_settings(lock, reader) if read_settings else ()))
+    return dataclasses.replace(spec, lock=lock, python=lock.origin.python or spec.python, site_files=site_files)
 
 
 def _project_at(path: Path, reader: Reader, locked: bool) -> tuple[Folder, Choice] | None:
@@ -304,8 +310,6 @@ def _open(spec: StrPath | Sequence[str]) -> InputFile:
             raise TypeError("a spec is a path, or a list of strings")
         return InputFile(Format.REQUIREMENTS, "", Path(), "\n".join(line.rstrip("\r\n") for line in lines))
     name = os.fspath(spec)
-    if fix := _OTHER_TOOLS.get(os.path.basename(name)):
-        raise bad_input(name, "not a format that envkit installs from", fix)
     if not os.path.lexists(name) and re.search(r"[=<>]=|[<>\n]|^[\w-]+$", name):
         fix = "a spec is a file or a folder; from Python, requirements can also be given as a list of lines"
         raise bad_input(name[:200], "no such file", fix)

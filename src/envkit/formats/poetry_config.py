@@ -1,0 +1,52 @@
+"""Poetry's own settings, from poetry.toml, the user's files and `POETRY_*`."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from envkit._model.files import read_text
+from envkit.formats.detection import LARGEST_TEXT
+from envkit.formats.document import Document
+from envkit.formats.requirements_txt import Reader, Source
+
+_LOGIN = "set POETRY_HTTP_BASIC_NAME_USERNAME and POETRY_HTTP_BASIC_NAME_PASSWORD, or use ~/.netrc"
+# What envkit does in place of each setting, and how to get its effect.
+_IGNORED = {
+    "installer.no-binary": ("a locked wheel is installed where one fits",),
+    "installer.build-config-settings": ("builds get no such settings", "pass --config-setting"),
+    "virtualenvs.options.system-site-packages": ("the environment sees only its own packages", "pass --base"),
+    "solver.min-release-age": ("what envkit resolves may be newer", "pass --exclude-newer"),
+    "http-basic": ("its logins are not sent", _LOGIN),
+    "certificates": ("its certificates are not used", "pass --cert"),
+}
+
+
+def read_poetry_config(folder: Path, reader: Reader) -> list[Path]:
+    """Honour or name each setting that would change what Poetry installs in `folder`. Returns the files looked for."""
+    home = reader.variables.get("POETRY_CONFIG_DIR") or platformdirs.user_config_dir("pypoetry", False, roaming=True)
+    paths = [folder / "poetry.toml", Path(home, "config.toml"), Path(home, "auth.toml")]
+    documents = [
+        Document(read_text(path, limit=LARGEST_TEXT), Source(str(path), path), reader.problems)
+        for path in filter(os.path.isfile, paths)
+    ]
+
+    def given(key: str) -> Iterator[tuple[str, object]]:
+        variable, (*table, last) = "POETRY_" + key.upper().replace(".", "_").replace("-", "_"), key.split(".")
+        if (value := reader.variables.get(variable)) is not None:
+            yield variable, value
+        for document in documents:
+            if last in document.get(dict, *table):
+                yield f"{key} in {document.source.name}", document.get(dict, *table)[last]
+
+    for key in ("installer.only-binary", *_IGNORED):
+        origin, value = next(given(key), ("", None))
+        if not value or str(value).lower() in ("false", "0", ":none:"):
+            continue
+        if key in _IGNORED:
+            reader.layer.ignore(origin, *_IGNORED[key])
+        else:
+            names = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            reader.layer.add({"only_binary": [":all:" if names.lower() in ("true", "1") else names]})
+    return paths
