@@ -1,6 +1,7 @@
 """Packages that are built against the environment, as torch's extensions are. `engine` stands for torch."""
 
 import io
+import os
 import subprocess
 import sys
 import tarfile
@@ -12,14 +13,15 @@ from uv import find_uv_bin
 from envkit import Target, bundle, capture, explain, prune, resolve
 from tests.builds.helpers import buildable, builds, commit, publish, value
 from tests.environments.helpers import ensured, refusal, site, version, write
-from tests.support.machine import codes, envkit
+from tests.support.machine import codes, envkit, python
 
 AGAINST = {"no_build_isolation_package": "alpha"}
 NEEDY = {"on_build": "import engine", "value": "engine.__version__", "requires": ["helper"]}
 PREPARE = """
 def prepare_metadata_for_build_wheel(folder, config_settings=None):
     import wheelmaker
-    (info := pathlib.Path(folder, "alpha-1.0.dist-info")).mkdir()
+    info = pathlib.Path(folder, "alpha-1.0.dist-info")
+    info.mkdir()
     (info / "METADATA").write_text(wheelmaker.metadata("alpha", "1.0", ["helper"]))
     return info.name
 """
@@ -43,6 +45,23 @@ def test_it_is_locked_with_no_compile_and_compiled_once_for_each_engine():
     assert value(ensured(lock)) == value(ensured([line, "engine==1.0", "other"], **AGAINST)) == "1.0"
     assert builds() == ["alpha"]
     assert value(ensured([line, "engine==2.0"], **AGAINST)) == "2.0"
+
+
+@pytest.mark.integration
+def test_a_repository_that_is_not_called_as_its_package_is():
+    line = repository()
+    write("alpha/setup.py", "NAME = 'Alpha'\nsetup(\n    author_name='x',\n    name=NAME,\n)")
+    commit("alpha")
+    os.rename("alpha", "pytorch_alpha")
+    assert value(ensured([line.removesuffix("alpha") + "pytorch_alpha", "engine"], **AGAINST)) == "2.0"
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("minor", ["3.7", "3.13"])
+def test_an_editable_project_on_the_oldest_and_the_newest_python(minor):
+    buildable("alpha", on_build=f"import engine\n{PREPARE}", requires=["helper"])
+    assert version(ensured(["-e ./alpha", "engine"], python=python(minor), **AGAINST)) == "1.0"
+    assert builds() == ["alpha"]
 
 
 @pytest.mark.integration

@@ -111,6 +111,15 @@ def test_code_behind_a_linked_folder_counts():
     assert version(ensured(["./project"])) == "edited"
 
 
+def test_what_the_packaging_names_elsewhere_counts():
+    for path in ("project/.version", "project/.env", "README.md", "src/a.py", "lib/setup.py", "unnamed/b.py"):
+        Path(path).parent.mkdir(exist_ok=True)
+        write(path, "")
+    write("project/pyproject.toml", "readme = '../README.md'\nlib = { path = '../lib' }\nall = ['..', '../project']")
+    write("project/setup.cfg", "version = file: .version\npackage_dir = =../src\nexclude = .env")
+    assert list(source_files("project")) == ["pyproject.toml", "setup.cfg", "../README.md", "../src/a.py", ".version"]
+
+
 def test_links_to_data_sets_and_in_circles_are_not_followed():
     for folder in ("project", "data", "lib", "other"):
         os.mkdir(folder)

@@ -19,7 +19,7 @@ from tests.builds.helpers import buildable, commit, git, publish
 from tests.environments.helpers import ensured, site, write
 
 SOURCES = sorted(Path(envkit._uv.__file__).parent.rglob("*.py"))
-COMMANDS = (("pip", "install"), ("pip", "compile"), ("build",), ("venv",))
+COMMANDS = (("pip", "install"), ("pip", "compile"), ("build",), ("venv",), ("export",), ("lock",))
 OF_OTHER_PROGRAMS = {
     *("--no-periodic-update", "--no-download", "--no-setuptools", "--no-wheel", "--app-data"),  # virtualenv
     *("--tags", "--always", "--long"),  # git
@@ -93,6 +93,7 @@ def test_each_phrase(index):
 def test_each_private_path():
     uv("venv", "--python", sys.executable, "env")
     uv("pip", "install", "--python", "env", "-e", buildable("project"))
+    assert str(layout.managed_pythons()) == uv("python", "dir").stdout.strip()
     assert os.path.exists(f"env/{layout.LOCK_FILE}")
     assert [path.name for path in Path(uv_cache()).glob(layout.EDITABLE_WHEELS)] == ["alpha-1.0-py3-none-any.whl"]
 

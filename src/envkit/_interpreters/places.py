@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envkit._model.errors import EnvkitError
 from envkit._model.files import MEGABYTE, read_text
+from envkit._uv.layout import managed_pythons
 
 _COMMAND = re.compile(r"(python|pypy)(3(\.\d+)?t?)?" + (r"\.exe" if sys.platform == "win32" else ""), re.IGNORECASE)
 _VERSION = re.compile(r"(?<![\d.])3\.(\d{1,2})(?:\.(\d{1,3}))?")
@@ -23,7 +24,7 @@ def python_in(folder: Path) -> Path | None:
 def candidates() -> list[Path]:
     """Each interpreter once, best first: this one, PATH, pyenv, conda environments, uv's managed Pythons."""
     found: dict[str, Path] = {}
-    for path in (Path(sys.executable), *_on_path(), *_pyenv(), *_conda(), *_uv()):
+    for path in (Path(sys.executable), *_on_path(), *_pyenv(), *_conda(), *_installations(managed_pythons())):
         if os.path.isfile(path) and os.access(path, os.X_OK):
             found.setdefault(os.path.realpath(path), path)
     return list(found.values())
@@ -68,11 +69,6 @@ def _conda() -> Iterator[Path]:
     lists = os.pathsep.join(os.environ.get(name, "") for name in ("CONDA_ENVS_PATH", "CONDA_ENVS_DIRS"))
     for folder in (*(root / "envs" for root in roots), *map(Path, filter(None, lists.split(os.pathsep)))):
         yield from _installations(folder)
-
-
-def _uv() -> Iterator[Path]:
-    data = _folder("APPDATA" if sys.platform == "win32" else "XDG_DATA_HOME", "~/.local/share")
-    return _installations(_folder("UV_PYTHON_INSTALL_DIR", str(data / "uv" / "python")))
 
 
 def _folder(variable: str, default: str) -> Path:

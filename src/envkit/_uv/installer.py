@@ -21,7 +21,7 @@ from envkit._model.temporary import temporary_folder
 from envkit._model.urls import url_filename
 from envkit._uv import messages
 from envkit._uv.access import Access
-from envkit._uv.builds.backend import Builder, MissingModuleError, UnexplainedError
+from envkit._uv.builds.backend import Builder, MissingModuleError, UnexplainedError, concurrent_builds
 from envkit._uv.builds.sources import Source
 from envkit._uv.builds.wheels import build
 from envkit._uv.command import run_uv, uv_environment
@@ -68,7 +68,7 @@ class Installer:
                 return built_package(package, builder) if builds.recipe(package.name).isolated else None
             return None
 
-        pool = ThreadPoolExecutor(os.cpu_count())
+        pool = ThreadPoolExecutor(concurrent_builds())
         try:
             building = pool.map(in_isolation, sources)
             install(ready := [*filter(wheel_name, packages)], ready)

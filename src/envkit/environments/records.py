@@ -12,6 +12,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from envkit._store.inventory import FOLDER, Inventory
+from envkit._uv.layout import LOCK_FILE
 
 
 class Claim(NamedTuple):
@@ -76,6 +77,6 @@ def audit(
         if len(promised) > 1 and len(set(promised.values())) > 1:
             rivals.update(promised)
     for path, content in inventory.contents.items():
-        if path not in claims and path not in scaffold and content != FOLDER and path != ".lock":  # uv's own
+        if path not in claims and path not in scaffold and content != FOLDER and path != LOCK_FILE:
             faults[path] = "is in no wheel's RECORD"
     return Audit(faults, claims, rivals)

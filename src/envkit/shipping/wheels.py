@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,7 +15,7 @@ from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.report import Finding, Report
 from envkit._model.target import Target
-from envkit._uv.builds.backend import Builder
+from envkit._uv.builds.backend import Builder, concurrent_builds
 from envkit._uv.installer import Installer, built_package, describe, source_file, wheel_name
 from envkit._uv.venvs import create_venv
 from envkit.compatibility.mismatch import wheel_file
@@ -62,7 +61,7 @@ def _built(
 ) -> list[Package]:
     builds = builder.settings.builds
     if all(builds.recipe(one.name).isolated and one.name not in builds.isolation_optional for one in sources):
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(concurrent_builds()) as pool:
             built = list(pool.map(lambda package: built_package(package, builder), sources))
     else:
         venv, settings = str(scratch / "venv"), builder.settings

@@ -36,7 +36,12 @@ from envkit._uv.layout import EDITABLE_WHEELS
 
 _LEGACY = {"requires": ["setuptools", "wheel"], "build-backend": "setuptools.build_meta:__legacy__"}
 _UNTOLD_FIXES = ("install what the build's output asks for", "or choose a release that has a wheel")
-_NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(\w+)")
+
+
+def concurrent_builds() -> int:
+    """As many as uv itself would run at once."""
+    limit = os.environ.get("UV_CONCURRENT_BUILDS", "")
+    return (limit.isdecimal() and int(limit)) or os.cpu_count() or 1
 
 
 class UnexplainedError(EnvkitError):
@@ -44,9 +49,7 @@ class UnexplainedError(EnvkitError):
 
 
 class MissingModuleError(EnvkitError):
-    """A build imported `module`, and did not have it."""
-
-    module = ""
+    """A build imported a module that it did not have."""
 
 
 @dataclass(frozen=True)
@@ -238,11 +241,8 @@ class Backend:
         told = f": {wording.describe(cause)}" if cause else ""
         message = f"{subject} could not be built from source{told}\n{messages.uv_words(output)}"
         fixes = wording.fixes(cause) if cause else _UNTOLD_FIXES
-        if not (missing := _NO_MODULE.findall(output)):
-            return failure("build-failed", subject, message, *fixes)
-        error = MissingModuleError(failure("build-failed", subject, message, *fixes).report)
-        error.module = missing[-1]
-        return error
+        error = failure("build-failed", subject, message, *fixes)
+        return MissingModuleError(error.report) if "ModuleNotFoundError" in output else error
 
 
 def _by_setuptools(wheel: Path) -> bool:

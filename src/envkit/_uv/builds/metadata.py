@@ -23,7 +23,7 @@ from envkit._model.report import Report
 from envkit._model.toml import parse_toml
 from envkit._uv.builds.backend import Builder, MissingModuleError
 from envkit._uv.builds.cache import WheelCache
-from envkit._uv.builds.sources import Download, Source
+from envkit._uv.builds.sources import Download, Source, stated_name
 from envkit._uv.builds.wheels import build
 
 STATE_IT = "to lock it with no build, state its dependencies under dependency-metadata, in [tool.uv] or uv.toml"
@@ -108,6 +108,10 @@ def built_metadata(
     A package that is built against its environment is asked in the one that `environment` gives; with none, its
     metadata stays unknown. One whose metadata the user states is not built at all.
     """
+    if source.name_is_guessed and not source.project and settings.builds != BuildSettings():
+        with WheelCache().scratch() as scratch:  # torch-scatter's repository is called pytorch_scatter
+            name = stated_name(Download(source, settings, scratch, lambda: None).folder())
+        source = source._replace(name=name or source.name)
     if stated := stated_metadata(settings.builds, source.name):
         with WheelCache().scratch() as scratch:
             return stated, source.vcs and Download(source, settings, scratch, lambda: None).commit

@@ -13,9 +13,8 @@ from pathlib import Path
 
 from envkit._model.files import MEGABYTE, read_text
 from envkit._model.process import run_engine
-from envkit._model.trees import CODE, NATIVE_CODE, source_files
+from envkit._model.trees import CODE, NATIVE_CODE, PACKAGING_FILES, source_files
 from envkit._store.inventory import digest_of, file_sha256, stamp
-from envkit._uv.builds.sources import PACKAGING_FILES
 
 _RECIPES = (*PACKAGING_FILES, "CMakeLists.txt", "meson.build", "Cargo.toml", "MANIFEST.in")
 _BINARIES = (".so", ".pyd", ".dylib")

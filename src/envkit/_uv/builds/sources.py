@@ -19,8 +19,11 @@ from envkit._model.indexes import IndexSettings
 from envkit._model.urls import Reference, local_path, url_filename
 from envkit._uv.builds.git import Repository
 
-PACKAGING_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
-_STATED_NAME = r"""(?ms)(?:^\[(?:project|tool\.poetry|metadata)\].*?^\s*|\bsetup\(.*?\b)name\s*=\s*["']?([\w.-]+)"""
+_STATED_NAMES = {
+    "pyproject.toml": r"""(?ms)^\[(?:project|tool\.poetry)\].*?^\s*name\s*=\s*["']([\w.-]+)""",
+    "setup.cfg": r"(?ms)^\[metadata\].*?^name\s*[=:]\s*([\w.-]+)",
+    "setup.py": r"""(?s)\bsetup\((?!\)).*?(?<!\w)name\s*=\s*(?:["']([\w.-]+)|(\w+))""",
+}
 
 
 class Source(NamedTuple):
@@ -35,6 +38,7 @@ class Source(NamedTuple):
     revision: str | None = None
     commit: str | None = None
     editable: bool = False
+    name_is_guessed: bool = False
 
     @classmethod
     def at(cls, address: str, subject: str, name: str = "", *, editable: bool = False) -> "Source":
@@ -42,7 +46,7 @@ class Source(NamedTuple):
         where = Reference.parse(address)
         hashes = dict(re.findall(r"[#&](md5|sha\d+)=(\w+)", address))
         source = cls(name, subject, where.url, where.subdirectory, hashes, where.vcs, where.revision, None, editable)
-        return source._replace(name=name or _likely_name(source))
+        return source._replace(name=name or _likely_name(source), name_is_guessed=not name)
 
     @classmethod
     def of(cls, package: Package, subject: str) -> "Source":
@@ -62,12 +66,22 @@ class Source(NamedTuple):
         return path / (self.subdirectory or "") if path and path.is_dir() else None
 
 
+def stated_name(project: Path) -> str | None:
+    """The name that a project's files spell out, read without running any of them."""
+    for file, pattern in _STATED_NAMES.items():
+        text = read_text(project / file, limit=10 * MEGABYTE) if (project / file).is_file() else ""
+        stated = re.search(pattern, text)
+        if stated and not stated[1]:  # a constant
+            stated = re.search(rf"""(?m)^{stated[2]}\s*=\s*["']([\w.-]+)""", text)
+        if stated:
+            return canonicalize_name(stated[1])
+    return None
+
+
 def _likely_name(source: Source) -> str:
     """Settings name packages, and a package tells its name for certain only once it is built."""
-    files = [source.project / name for name in PACKAGING_FILES] if source.project else []
-    for text in (read_text(path, limit=10 * MEGABYTE) for path in files if path.is_file()):
-        if stated := re.search(_STATED_NAME, text):
-            return canonicalize_name(stated[1])
+    if source.project and (name := stated_name(source.project)):
+        return name
     last = url_filename(f"{source.url}/{source.subdirectory or ''}".rstrip("/"))
     return canonicalize_name(re.sub(r"(-\d.*|\.git|\.zip|\.tar.*)$", "", last))
 
