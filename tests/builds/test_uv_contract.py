@@ -47,7 +47,7 @@ def knows(flag):
 
 
 def test_uv_knows_every_flag_and_variable_that_it_is_given():
-    flags = constants(r"(--[a-z-]+)=?", [path for path in SOURCES if path.name != "git.py"]) - OF_OTHER_PROGRAMS
+    flags = constants(r"(--[a-z-]*[a-z])=?", [path for path in SOURCES if path.name != "git.py"]) - OF_OTHER_PROGRAMS
     assert len(flags) > 25
     assert [flag for flag in [*flags, "--not-a-flag"] if not knows(flag)] == ["--not-a-flag"]
     program = Path(find_uv_bin()).read_bytes()
