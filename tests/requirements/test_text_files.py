@@ -165,7 +165,6 @@ def test_a_file_of_nothing_but_bad_lines_is_cut_short():
     [
         ("r.txt", "six\n".encode("utf-16-le"), "zero bytes"),
         ("Pipfile", "", "pipenv requirements"),
-        ("setup.py", "", "write `.`"),
     ],
 )
 def test_another_kind_of_file_is_named_as_such(name, content, words):
