@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command("lock")
-@click.argument("spec", type=click.Path())
+@click.argument("spec", type=click.Path(), default=".")
 @target_options
 @click.option("-o", "--output", type=click.Path(), metavar="FILE", help="The lock to write (default: pylock.toml).")
 @click.option("--export", type=click.Path(), metavar="FILE.txt", help="Also write hashed requirements for an old pip.")
@@ -54,10 +54,9 @@ def _lock(spec: str, output: str | None, export: str | None, dry_run: bool, argu
 
     from envkit._model.errors import bad_input
     from envkit.formats.lock import Lock
-    from envkit.formats.reading import read_spec
-    from envkit.locks.resolving import resolve
+    from envkit.locks.resolving import lockable, resolve
 
-    loaded = read_spec(spec)
+    loaded = lockable(spec)
     is_conda = loaded.is_conda
     path = Path(output or (spec if loaded.lock else "conda-lock.yml" if is_conda else "pylock.toml"))
     if is_conda:

@@ -20,6 +20,7 @@ from envkit._solver.view import Demand, Edge, Knowledge, View
 from envkit._uv.messages import projects_named
 from envkit._uv.resolver import run_resolver
 from envkit.compatibility.tags import fits, python_allowed
+from envkit.formats.lock import EVERY
 from envkit.formats.spec import Spec
 
 Member = TypeVar("Member")
@@ -57,7 +58,9 @@ def solve(
         ...     outcome = solve(spec, [Target("3.11", "win_amd64")], catalog)
     """
     policy = Policy(catalog.settings, list(dict.fromkeys(targets)), preferred or {}, catalog.releases)
-    rounds = _Rounds(spec, catalog, policy, Knowledge(ignore, childless))
+    located = {one.name for one in spec.constraints if one.url and all(map(one.applies_to, targets))}
+    known = Knowledge({*ignore, *spec.excluded}, childless, spec.overrides, spec.no_deps, located)
+    rounds = _Rounds(spec, catalog, policy, known)
     outcome = rounds.run()
     if isinstance(outcome, Unsolvable):
         policy.may_compile_any = True
@@ -95,7 +98,7 @@ class _Rounds:
         self._constraints = [constraint for constraint in constraints if any(map(constraint.applies_to, self._targets))]
         self._directs = known.directs
         self._revisions: Counter[str] = Counter()
-        for requirement in (*self._written, *self._constraints):
+        for requirement in (*self._written, *self._constraints, *spec.overrides):
             policy.written.setdefault(requirement.name, []).append(requirement)
             if requirement.specifier.prereleases:
                 policy.wants_prereleases.add(requirement.name)
@@ -145,7 +148,7 @@ class _Rounds:
         if sum(self._mend_choice(pin, pin.release) for pin in pins if pin.release):
             return None
         unread = [pin.release for pin in pins if pin.release and pin.kind == "source" and not pin.metadata]
-        return None if sum(map(self._catalog.build, unread)) else Solution.of(pins)
+        return None if not self._known.no_deps and sum(map(self._catalog.build, unread)) else Solution.of(pins)
 
     def _pins(self, name: str, version: Version, demand: Demand, view: View) -> Iterator[Pin]:
         """One pin for each build that some target takes, the solver's own choice first."""
@@ -236,7 +239,9 @@ class _Rounds:
         name = direct.metadata.name if direct.metadata else requirement.name or f"unnamed-{abs(hash(reference))}"
         if requirement.name not in ("", name):
             raise bad_input(requirement.origin, f"{requirement} holds the package {name}, not {requirement.name}")
-        named = dataclasses.replace(requirement, name=name)
+        offered = direct.metadata.extras if direct.metadata else frozenset()
+        extras = offered if EVERY in requirement.extras else requirement.extras
+        named = dataclasses.replace(requirement, name=name, extras=extras)
         earlier = self._directs.setdefault(name, direct).requirement
         if earlier.url != requirement.url:
             raise _Refused(f"{earlier.located} and {named.located} give {name} two sources", earlier, named)

@@ -47,11 +47,15 @@ class Knowledge:
 
     Which targets need a project is known only once the solving is done. A round ranks and reads its releases for the
     targets in `needs`, or else for those of the narrowest requirement seen so far, and lets the other targets have
-    them unread. Projects in `read_in_full` get no such benefit of the doubt.
+    them unread. Projects in `read_in_full` get no such benefit of the doubt. The `located` have an address on every
+    target, so no index is asked for them.
     """
 
     ignored: Collection[str] = ()
     childless: Collection[str] = ()
+    overrides: Sequence[Requirement] = ()
+    no_deps: bool = False
+    located: Collection[str] = ()
     tier_count: int = 4
     directs: dict[str, Direct] = field(default_factory=dict)
     needs: dict[str, frozenset[Target]] = field(default_factory=dict)
@@ -81,6 +85,8 @@ class View:
         needs = self.assumed_needs.setdefault(name, self._known.needs.get(name) or self._guesses[name])
         if name in self._known.directs:
             return [_direct_version(self._known.directs[name])] if tier == 0 else []
+        if name in self._known.located:
+            return []  # the next round has it
         releases = self._catalog.releases(name)
         with self._ranking:
             if name not in self.tiers:
@@ -98,8 +104,9 @@ class View:
             metadata = self.metadata(name, version, target)
             if metadata and not python_allowed(metadata.requires_python, target) and not self._policy.lenient:
                 unfit.append(target)
-            elif metadata and name not in self._known.childless:
-                edges += (e for e in _edges(metadata, target) if e.requirement.name not in self._known.ignored)
+            elif metadata and name not in self._known.childless and not self._known.no_deps:
+                own = _edges(metadata, target, self._known.overrides)
+                edges += (edge for edge in own if edge.requirement.name not in self._known.ignored)
         if unfit and not self._is_fleet:
             return None
         self.edges.setdefault(name, {})[version], self.read_for[name, version] = edges, to_read
@@ -193,8 +200,13 @@ def _direct_version(direct: Direct) -> Version:
     return direct.metadata.version if direct.metadata else UNKNOWN_VERSION
 
 
-def _edges(metadata: Metadata, target: Target) -> Iterator[Edge]:
+def _edges(metadata: Metadata, target: Target, overrides: Sequence[Requirement]) -> Iterator[Edge]:
     for requirement in metadata.requires:
+        if standing_in := [one for one in overrides if one.name == requirement.name != metadata.name]:
+            # As in uv, all that is left of the requirement is the extra that it belongs to.
+            extras = sorted(extras_named(requirement)) or [""]
+            yield from (Edge(one, target, extra) for extra in extras for one in standing_in if one.applies_to(target))
+            continue
         if requirement.applies_to(target, ""):
             yield Edge(requirement, target)
             continue

@@ -81,7 +81,7 @@ def explain(
             return Report([*merged(found), *error.report.findings])
         found[target] += diagnosis.findings
         unread |= dict.fromkeys(diagnosis.unread)
-    findings = merged(found)
+    findings = [*merged(found), *loaded.findings]
     targets = [loaded.lock.as_installed(target) for target in targets] if loaded.lock else targets
     summary = _summary(findings, [_described(target, loaded.is_conda) for target in targets], [*unread])
     if wheels and Report(findings).ok:

@@ -120,6 +120,8 @@ def _load_path(given: StrPath, quick: bool) -> "Fingerprint | envkit.Lock":
         return fingerprint(given, quick=quick)
     if sniff(path) is None and os.path.isfile(path):
         file = open_input(path)
+        if file.format.is_lock and file.format not in (Format.PYLOCK, Format.CONDA_LOCK):
+            return envkit.read_spec(path).lock or envkit.Lock.parse(file)  # as its own tool installs it
         if file.format is not Format.REQUIREMENTS or file.path.suffix in (".txt", ".lock"):
             return envkit.Lock.parse(file)
     return Fingerprint.read(path)

@@ -18,6 +18,7 @@ from envkit._model.indexes import MAIN_INDEX, Index, IndexSettings
 from envkit._model.secrets import storable_url, url_identity, without_logins
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
+from envkit._model.urls import local_path
 from envkit._store.inventory import digest_of
 from envkit._store.store import Store
 from envkit.environments.inputs import Input
@@ -94,7 +95,21 @@ def _meaning(spec: Spec, spell: Callable[[str], str]) -> tuple[object, ...]:
         sorted(indexes.no_binary),
         (indexes.no_index, indexes.pre, indexes.require_hashes),
         *_index_meaning(indexes, spell),
+        *_project_meaning(spec, spell),
     )
+
+
+def _project_meaning(spec: Spec, spell: Callable[[str], str]) -> list[object]:
+    # A project that gives only its dependencies is not among the pins, so its state counts here.
+    read = spec.not_installed & {one.url for one in (*spec.requirements, *spec.constraints)}
+    parts = {
+        "overrides": _spelled(spec.overrides, spell),
+        "excluded": sorted(spec.excluded),
+        "no-deps": spec.no_deps,
+        "environments": [*map(str, spec.environments)],
+        "not-installed": [(url, Input.observe("editable", str(local_path(url))).digest) for url in sorted(read)],
+    }
+    return [part for part in parts.items() if part[1]]
 
 
 def _index_meaning(indexes: IndexSettings, spell: Callable[[str], str]) -> list[object]:

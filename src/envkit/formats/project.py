@@ -79,7 +79,7 @@ def _from_lock(file: InputFile, folder: Folder, choice: Choice, parts: Parts, re
         return spec
     lock = Lock.parse(file)
     has_project = any(lies_at(one, folder.path, lock) for one in lock.pylock.packages)
-    left_out = lock.conda or parts.no_install_project or lock.table.get("no-install-project")
+    left_out = lock.conda or parts.no_install_project or "selection" in lock.table
     if choice.tool.installs_project and _is_package(folder, folder.document, choice) and not (has_project or left_out):
         lock = _with_project(lock, folder)
     return locked_spec(lock, parts, folder.path)

@@ -11,6 +11,7 @@ from typing import NoReturn
 from envkit._model.errors import InputError, bad_input
 from envkit._model.files import StrPath
 from envkit._model.indexes import IndexSettings
+from envkit._model.overrides import replaced
 from envkit._model.report import Finding, Report
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
@@ -18,12 +19,13 @@ from envkit._model.text import counted, join_words
 from envkit._model.urls import Reference, local_path
 from envkit.formats.commands import argument, shown
 from envkit.formats.detection import Format, open_input
-from envkit.formats.lock import Lock, Origin, lock_in
+from envkit.formats.lock import Lock, lock_in
 from envkit.formats.reading import written_spec
 from envkit.formats.settings import as_strings
 from envkit.formats.spec import Spec
 from envkit.locks import staleness
 from envkit.locks.differences import differences
+from envkit.locks.projects import override_lines, recorded_selection
 from envkit.locks.scope import Scope, target_flags
 
 
@@ -53,7 +55,7 @@ def check_lock(
     scope = _as_lock(lock, "the lock") or _refuse_as_lock(lock)
     declared = [targets] if isinstance(targets, Target) else list(targets)
     files, others = _sorted_out(scope, sources)
-    written = _read_sources(scope.origin, files, as_strings(extras), as_strings(groups))
+    written = _read_sources(scope, files, as_strings(extras), as_strings(groups))
     relock = _relock(scope, files)
     lists_files = bool(scope.lock.conda) or any(package.files for package in scope.lock.packages)
     # Beside another lock, one that records no target may well be for another machine than this.
@@ -82,7 +84,7 @@ def default_python(path: StrPath) -> str | None:
 
 
 def _as_lock(given: StrPath | Lock, unnamed: str) -> Scope | None:
-    lock = given if isinstance(given, Lock) else lock_in(open_input(given))
+    lock = given if isinstance(given, Lock) else None if os.path.isdir(given) else lock_in(open_input(given))
     return Scope.of(lock, unnamed) if lock else None
 
 
@@ -188,6 +190,9 @@ def _stale(
         yield from staleness.unsatisfied(_pins_only(scope), Spec(sources.inherited), intended, fix)
     for name, spec in sources.specs.items():
         yield from staleness.wrong_python(scope, spec, name, relock)
+        if scope.is_own and (lifted := sorted({*scope.lock.table.get("overrides", ())} - {*override_lines(spec)})):
+            message = f"{scope.name} was made with overrides that {name} no longer has: {join_words(lifted)}"
+            yield Finding("lock-stale", "error", "overrides", message, (fix,))
     for url in sources.unfetched:
         yield _unchecked(scope, f"was not checked against {url}, since a check uses no network")
     # Without an include, what was dropped cannot be told from what the include asks for.
@@ -224,21 +229,28 @@ class _Sources:
 
     def merged(self) -> Spec:
         return Spec(
-            tuple(one for spec in self.specs.values() for one in spec.requirements),
-            tuple(one for spec in self.specs.values() for one in spec.constraints),
+            tuple(
+                one for spec in self.specs.values() for one in spec.requirements if one.url not in spec.not_installed
+            ),
+            tuple(one for spec in self.specs.values() for one in (*spec.constraints, *spec.overrides)),
             indexes=next((spec.indexes for spec in self.specs.values() if spec.indexes.ties), IndexSettings()),
         )
 
 
-def _read_sources(origin: Origin, files: Sequence[Path], extras: Sequence[str], groups: Sequence[str]) -> _Sources:
-    sources = _Sources()
+def _read_sources(scope: Scope, files: Sequence[Path], extras: Sequence[str], groups: Sequence[str]) -> _Sources:
+    sources, origin, options = _Sources(), scope.origin, recorded_selection(scope.lock)
     for name in map(shown, files):
-        file = open_input(name)
-        parts = (extras or origin.extras, groups or origin.groups) if file.format is Format.PYPROJECT else ((), ())
-        sources.specs[name], unfetched = written_spec(file, *parts)
+        file = None if os.path.isdir(name) else open_input(name)
+        if file is None or "selection" in scope.lock.table:
+            parts = extras or options.get("extras", ()), groups or options.get("groups", ())
+        else:
+            parts = (extras or origin.extras, groups or origin.groups) if file.format is Format.PYPROJECT else ((), ())
+        sources.specs[name], unfetched = written_spec(file or name, *parts, options)
         sources.unfetched += unfetched
         sources.lacks_requirements |= not all(unfetched.values())
-    sources.inherited = tuple(one for project in sources.merged().requirements for one in _dependencies(project))
+    for spec in (spec for spec in sources.specs.values() if not spec.no_deps):
+        inherited = (one for project in spec.requirements for one in _dependencies(project))
+        sources.inherited += tuple(replaced(inherited, spec.overrides, spec.excluded))
     return sources
 
 

@@ -27,7 +27,11 @@ from envkit.locks import markers
 def lock_entries(pins: Sequence[Pin], spec: Spec, targets: Sequence[Target], catalog: Catalog) -> list[Package]:
     promised = [_promised_hashes(pin, [*pin.required_by, *spec.constraints]) for pin in pins]
     if catalog.settings.require_hashes:
-        Report(_unhashed(pin) for pin, hashes in zip(pins, promised, strict=True) if not hashes).raise_for_errors()
+        own = spec.folder and spec.folder.as_uri()  # the project is added to its requirements, and has no file to hash
+        lacking = (pin for pin, hashes in zip(pins, promised, strict=True) if not hashes)
+        Report(
+            _unhashed(pin) for pin in lacking if not (pin.direct and pin.direct.requirement.url == own)
+        ).raise_for_errors()
     chosen = [_choose_files(pin, hashes, catalog) for pin, hashes in zip(pins, promised, strict=True)]
     hashed = {file.url: file for file in catalog.hashed(file for files in chosen for file in files)}
     needs: dict[str, set[str]] = {}

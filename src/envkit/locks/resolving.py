@@ -26,9 +26,10 @@ from envkit.formats.conda_specs import parse_dependency
 from envkit.formats.lock import Lock
 from envkit.formats.packages import relative_path
 from envkit.formats.parsing import parse_requirement
-from envkit.formats.reading import SpecLike, read_spec
+from envkit.formats.reading import SpecLike, read_spec, source_spec
 from envkit.formats.spec import Spec
 from envkit.locks.pip import builder, kept_pins, lock_pip
+from envkit.locks.projects import as_projects, recorded_selection, require_supported, tools_pins
 
 _ABSOLUTE = re.compile(r"(^|@ *|-e +)(file://)?(/(?!/|\$)|[A-Za-z]:[/\\])")
 _RECORDED_OPTIONS = ("index_url", "extra_index_url", "find_links", "no_index", "exclude_newer", "only_binary")
@@ -48,7 +49,7 @@ def resolve(
 
     Args:
         spec: What `read_spec` takes. An environment.yml gives a conda lock. A lock of envkit's own stands for its
-            source and for `previous`.
+            source and for `previous`. A folder keeps the pins of its tool's lock.
         targets: The machines. By default, those of `previous` if it was made from the same file, or else this one.
         previous: A lock whose pins are kept where they still do. If it was made from the same file, so are its options.
         upgrade: Choose every version afresh.
@@ -63,23 +64,37 @@ def resolve(
         >>> fleet = [Target("3.11", "manylinux_2_28_x86_64"), Target("3.11", "macosx_14_0_arm64")]
         >>> resolve("requirements.txt", targets=fleet).write("pylock.toml")
     """
-    loaded = read_spec(spec, **options)
+    loaded = lockable(spec, **options)
     previous = loaded.lock or previous
-    if previous and (loaded.lock or (loaded.path and loaded.path.resolve() in previous.sources)):
+    if previous and (
+        loaded.lock or any(one and one.resolve() in previous.sources for one in (loaded.path, loaded.folder))
+    ):
         # A forgotten --extra-index-url must not swap a private package for its public namesake.
         options = cast(SpecOptions, _recorded_options(previous) | dict(loaded.options))
         allow_split = allow_split or previous.table.get("allow-split", False)
-        source = _recorded_source(previous) if loaded.lock else loaded.path if isinstance(spec, Spec) else spec
-        loaded = _with_earlier_flags(read_spec(source or (), **options), previous)
+        source = (
+            _recorded_source(previous)
+            if loaded.lock
+            else loaded.folder or (loaded.path if isinstance(spec, Spec) else spec)
+        )
+        loaded = _with_earlier_flags(source_spec(source or (), **options), previous)
         # An environment.yml that lists its platforms has the last word on them.
         targets = targets or (() if loaded.platforms else _recorded_targets(previous))
     targets = [targets] if isinstance(targets, Target) else list(dict.fromkeys(targets))
+    if loaded.folder:
+        previous = tools_pins(loaded, targets[0] if targets else this_machine(loaded)) or previous
     upgrades = _upgrades(upgrade_packages)
     released = _released(previous, upgrades) if previous and not upgrade else set()
     limited = _with_limits(loaded, upgrades, previous)
     lock = lock_spec(limited, targets, None if upgrade else previous, released=released, allow_split=allow_split)
     table = {**lock.table, **_options_to_record(loaded), **({"allow-split": True} if allow_split else {})}
     return lock.with_table(table).keeping_absolute(_absolute_paths(loaded))
+
+
+def lockable(spec: SpecLike, **options: Unpack[SpecOptions]) -> Spec:
+    """The spec to resolve. For a project that is its sources, whatever locks lie beside them."""
+    loaded = read_spec(spec, **options) if isinstance(spec, Spec) else source_spec(spec, **options)
+    return source_spec(loaded.folder, **loaded.options) if loaded.folder and loaded.lock else loaded
 
 
 def lock_spec(
@@ -95,12 +110,13 @@ def lock_spec(
     if spec.is_conda:
         from envkit.locks.conda import lock_conda
 
-        return _with_build_table(lock_conda(spec, targets, previous, released), spec)
+        return _with_build_table(as_projects(lock_conda(spec, targets, previous, released), spec), spec)
     targets, kept = targets or [this_machine(spec)], kept_pins(previous, released)
+    require_supported(spec, targets)
     lock = lock_pip(
         spec, targets, build_python=build_python or builder(targets), preferred=kept, allow_split=allow_split
     )
-    return _with_build_table(lock, spec)
+    return _with_build_table(as_projects(lock, spec), spec)
 
 
 def _with_build_table(lock: Lock, spec: Spec) -> Lock:
@@ -196,10 +212,9 @@ def _recorded_targets(lock: Lock) -> Sequence[Target]:
 
 
 def _recorded_options(lock: Lock) -> dict[str, Any]:
-    keys = (*_RECORDED_OPTIONS, "extras", "groups")
-    options = {key: lock.table[flag] for key in keys if (flag := key.replace("_", "-")) in lock.table}
+    options = {key: lock.table[flag] for key in _RECORDED_OPTIONS if (flag := key.replace("_", "-")) in lock.table}
     links = [_as_given(link, lock) for link in options.get("find_links", ())]
-    return options | {"find_links": links}
+    return {**options, **recorded_selection(lock), "find_links": links}
 
 
 def _as_given(link: str, lock: Lock) -> str:
