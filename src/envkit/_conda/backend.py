@@ -16,6 +16,7 @@ from envkit._model.indexes import IndexSettings
 from envkit._model.layout import python_in
 from envkit._model.options import InstallOptions, Supervision
 from envkit._model.target import Target
+from envkit._model.text import redact
 from envkit._store.entries import Notes
 from envkit._uv.installer import site_packages
 from envkit.formats.bundle import BundleFile
@@ -37,7 +38,9 @@ class CondaPrefix:
         return "conda", self.hashes(), sorted(self.variables.items())
 
     def hashes(self) -> list[tuple[str, str]]:
-        return sorted((package.filename, package.sha256 or package.md5) for package in self.archives)
+        return sorted(
+            (package.filename, package.sha256 or package.md5 or redact(package.url)) for package in self.archives
+        )
 
     def create(self, folder: str, settings: IndexSettings, options: InstallOptions, supervision: Supervision) -> None:
         with self.bundle.unpacked("conda", beside=folder) if self.bundle else contextlib.nullcontext() as files:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from envkit._model.conda import find_subdir, reached, storable_address
 from envkit._model.errors import bad_input
@@ -12,11 +13,23 @@ from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._model.urls import Reference
+from envkit.formats.commands import shown
 from envkit.formats.conda_specs import satisfies
-from envkit.formats.lock import Lock
+from envkit.formats.detection import Format, open_input
+from envkit.formats.lock import Lock, Origin
 from envkit.formats.packages import LockedPackage, noted, place_of
 from envkit.formats.spec import Spec
 from envkit.locks.scope import Scope, where
+
+
+def has_source_hash(origin: Origin, files: Sequence[Path]) -> bool | None:
+    """Whether the source has the hash that Poetry or pipenv recorded; None if there is no such hash or file."""
+    if not origin.source_hash or len(files) != 1:
+        return None
+    file = open_input(shown(files[0]))
+    if file.format is not (Format.PIPFILE if origin.format is Format.PIPFILE_LOCK else Format.PYPROJECT):
+        return None
+    return origin.source_hash in origin.format.module.source_hashes(file)
 
 
 def unsatisfied(scope: Scope, spec: Spec, machines: Sequence[Target], fix: str) -> Iterator[Finding]:
@@ -182,7 +195,9 @@ def _conda_faults(lock: Lock, files: Mapping[str, Spec], target: Target, whole: 
             yield one.name, f"does not satisfy {one.located}: it has {package or f'no {one.name}'}"
         elif one.channel and f"/{one.channel.rpartition('://')[2].strip('/')}/" not in package.url:
             yield one.name, f"does not satisfy {one.located}: it takes {one.name} from another channel"
-    unneeded = packages.keys() - reached(packages, ["python", "pip", *(one.name for one in wanted)]).keys()
+    implied = [] if lock.origin.format is Format.PIXI_LOCK else ["python", "pip"]
+    unneeded = packages.keys() - reached(packages, [*implied, *(one.name for one in wanted)]).keys()
+    whole &= lock.origin.format is not Format.CONDA_LIST  # which does not say what needs what
     topmost = unneeded.difference(*(packages[name].depends for name in unneeded))
     for name in sorted(topmost) if whole else ():
         yield name, f"holds {name}, which nothing in {join_words(files, 'or')} leads to"
@@ -192,7 +207,13 @@ def _changed_settings(lock: Lock, files: Mapping[str, Spec]) -> Iterator[tuple[s
     assert lock.conda
     names = join_words(files)
     channels = [*dict.fromkeys(storable_address(one) for spec in files.values() for one in spec.channels)]
-    if lock.sources and channels != [*map(storable_address, lock.conda.channels)]:
+    locked, is_pixis = [*map(storable_address, lock.conda.channels)], lock.origin.format is Format.PIXI_LOCK
+    if is_pixis:  # which records an address for each name
+        locked = [next((name for name in channels if url.endswith(f"/{name}")), url) for url in locked]
+        wanted = {subdir for spec in files.values() for subdir in spec.platforms}
+        for subdir in sorted(lock.conda.content_hashes.keys() - wanted):
+            yield subdir, f"is for {subdir}, which is none of the platforms of {names}"
+    if (lock.sources or (is_pixis and locked)) and channels != locked:
         yield (
             "channels",
             f"was made from the channels {', '.join(lock.conda.channels)}, and {names} has {', '.join(channels)}",
@@ -200,5 +221,6 @@ def _changed_settings(lock: Lock, files: Mapping[str, Spec]) -> Iterator[tuple[s
     variables = {name: value for spec in files.values() for name, value in spec.env_vars.items()}
     if "targets" in lock.table and variables != lock.table.get("variables", {}):  # conda-lock itself keeps none
         yield "variables", f"does not have the variables that {names} sets"
-    for subdir in sorted({one for spec in files.values() for one in spec.platforms} - lock.conda.content_hashes.keys()):
+    asking = [spec for spec in files.values() if spec.dependencies or not is_pixis]  # pixi omits what is empty
+    for subdir in sorted({one for spec in asking for one in spec.platforms} - lock.conda.content_hashes.keys()):
         yield subdir, f"is not for {subdir}, one of the platforms of {names}"
