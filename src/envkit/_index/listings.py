@@ -1,8 +1,8 @@
 """Fetching what an index or a find-links location lists, from the network, a folder or the cache."""
 
 import dataclasses
-import json
 import logging
+import marshal
 import math
 import os
 from collections import defaultdict
@@ -109,25 +109,25 @@ def _remote_page(session: Session, url: str, project: str | None, max_age: float
     def receive(response: requests.Response) -> tuple[str, bytes, str]:
         return response.url, session.read(response, LARGEST_LISTING), response.headers.get("Content-Type", "")
 
-    key = f"files {url_identity(url)}"
+    key = f"listing-2 {url_identity(url)}"
     if max_age and (cached := cache.recall(key, max_age)):
-        rows, quarantine = json.loads(cached)
+        rows, quarantine = marshal.loads(cached)
         # A signed link is cached without its signature. It serves only offline, where nothing is fetched anyway.
         if max_age == math.inf or not any(is_masked(row[1]) for row in rows):
             return Listing([File(*row) for row in rows], quarantine)
     page = session.get(url, receive, headers=_HEADERS, absent=absent)
     files, quarantine = _parsed(url, *page, project) if page else Listing([])
-    files = [_without_variables(file) for file in files]
+    files = [_without_variables(file) if "${" in file.url else file for file in files]
     if "${" in url:
         files = [file._replace(url=as_written(file.url, url)) for file in files]
-    stored = [file._replace(url=storable_link(file.url)) if "?" in file.url else file for file in files]
-    cache.remember(key, json.dumps([stored, quarantine]).encode())
+    rows = [tuple(file._replace(url=storable_link(file.url)) if "?" in file.url else file) for file in files]
+    cache.remember(key, marshal.dumps((rows, quarantine), 2))  # JSON would add half to the time that a listing takes
     return Listing(files, quarantine)
 
 
 def _without_variables(file: File) -> File:
     """A server's link must not name a variable, whose value it would then be sent."""
-    return file._replace(url=file.url.replace("${", "$%7B")) if "${" in file.url else file
+    return file._replace(url=file.url.replace("${", "$%7B"))
 
 
 def _parsed(url: str, base: str, body: bytes, content_type: str, project: str | None) -> Listing:

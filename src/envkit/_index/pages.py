@@ -107,7 +107,8 @@ class _HtmlPage(HTMLParser):
 
 def _html_file(link: Mapping[str, str], base: str) -> File | None:
     try:
-        file = named_file(urljoin(base, link.get("href", "").strip()))
+        href = link.get("href", "").strip()
+        file = named_file(href if href.startswith("https://") else urljoin(base, href))
     except ValueError:
         return None
     if not _PACKAGE_FILE.search(file.filename):
