@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from packaging.version import Version
 
-from envkit._index.listings import named_file
+from envkit._index.pages import named_file
 from envkit._model.errors import bad_input
 from envkit._model.releases import Direct, Release
 from envkit._model.spec import Requirement

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from envkit._conda.installer import fetch_archives, install_conda
 from envkit._conda.pythons import python_channel, solve_python
-from envkit._index.http import checked_sha256
+from envkit._index.downloads import checked_sha256
 from envkit._interpreters import find_interpreter, local_target
 from envkit._model.conda import CondaPackage, find_subdir, subdir_of, with_conda_python
 from envkit._model.errors import EnvkitError, bad_input

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.pylock import Package, PackageWheel
 from packaging.utils import parse_wheel_filename
 
-from envkit._index.http import CONCURRENT_REQUESTS, Client, checked_sha256
+from envkit._index.downloads import CONCURRENT_REQUESTS, Client, checked_sha256
 from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.report import Finding, Report

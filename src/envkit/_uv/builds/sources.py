@@ -113,7 +113,7 @@ class Download:
         return self._tree / (self._source.subdirectory or "")
 
     def _download(self) -> str:
-        from envkit._index.http import Client
+        from envkit._index.downloads import Client
 
         source, path = self._source, local_path(self._source.url)
         if path and not path.exists():
