@@ -26,6 +26,7 @@ COMPILED = File("", "", cpython(11))
         ("torch==2.1.0 cupy-cuda11x==13.0", ["cuda"]),
         ("torch==2.1.0 cupy-cuda12x==13.0 nvidia-cudnn-cu12==8.9", []),
         ("nvidia-cublas-cu11==11.10 nvidia-cublas-cu12==12.1 nvidia-cudnn-cu11==8.5 nvidia-cudnn-cu12==9.1", ["cuda"]),
+        ("torch==2.14.0 nvidia-cutlass-dsl-libs-cu12==4.8 nvidia-cutlass-dsl-libs-cu13==4.8", []),
         ("jaxlib==0.4.20+cuda12.cudnn89 nvidia-cudnn-cu12==9.1", ["cudnn"]),
         ("opencv-python==4.10.0.84 opencv-contrib-python-headless==4.11", ["twin"]),
         ("onnxruntime==1.20 onnxruntime-gpu==1.20", ["twin"]),

@@ -32,6 +32,11 @@ _FIRST_FOR_NUMPY_2 = {
 # From these releases on, torch's companions also run with any later torch. Source: their own requirements.
 _STABLE_ABI = {"torchaudio": (2, 11), "torchvision": (0, 29)}
 
+# NVIDIA's libraries that make up CUDA itself. Its other packages may well bring a part for each major version.
+_CUDA_RUNTIME = re.compile(
+    r"cuda-toolkit|nvidia-(cuda-runtime|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl)(-cu\d+)?"
+)
+
 # Builds of one project under several names differ by one of these endings, and install the same files.
 _VARIANT = re.compile(r"-(headless|binary|cpu|gpu|rocm|nightly|cu\d+|cuda\d+x?)$")
 # Twins whose plain name is a whole build too, and those whose names give no hint. Model-compiled, December 2026,
@@ -92,6 +97,7 @@ def incompatibilities(packages: Mapping[str, Package], target: Target) -> list[I
     >>> incompatibilities({"pandas": Package(Version("2.0.3"), wheel), "numpy": Package(Version("2.1"))}, Target())
     [Incompatibility(kind='numpy', name='pandas', other='numpy', needs='<2', majors=())]
     """
+    packages = {n: p for n, p in packages.items() if not n.startswith("nvidia-") or _CUDA_RUNTIME.fullmatch(n)}
     majors = list(_cuda_majors(packages, target))
     # Two majors of CUDA bring a dozen of NVIDIA's libraries twice, which is one fault.
     twins = [twin for twin in _twins(packages) if not (majors and twin.name.startswith("nvidia-"))]
