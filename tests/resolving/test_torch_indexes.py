@@ -109,3 +109,11 @@ def test_no_other_build_stands_in_for_one_that_is_asked_for(torch_index, line):
     torch_index.add("app", requires=["torch==2.9.1+cpu"])
     with pytest.raises(EnvkitError):
         resolve([f"--extra-index-url {torch_index.url}", line], targets=[LINUX, MAC])
+
+
+def test_falling_back_to_the_plain_build_is_said(torch_index):
+    lines = [f"--extra-index-url {torch_index.url}", "torch==2.10.0"]
+    (finding,) = resolve(lines, targets=[LINUX]).report.findings
+    assert (finding.code, finding.severity) == ("local-version", "warning")
+    assert finding.fixes[0].startswith("use torch==2.9.1+cpu")
+    assert codes(resolve(lines, targets=[MAC]).report) == []
