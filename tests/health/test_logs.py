@@ -106,10 +106,28 @@ def test_the_index_tells_the_bound_and_the_package_that_is_in_no_frame(index):
 
 @pytest.mark.parametrize(
     "log",
-    [traceback("KeyError: 'batch'"), 'Traceback (most recent call last):\n  File "a.py", line 1\nValueError: no', "ok"],
+    [
+        traceback("KeyError: 'batch'"),
+        traceback("ValueError: size must be >= 1"),
+        "Requirement already satisfied: a>=1",
+        'Traceback (most recent call last):\n  File "a.py", line 1\nValueError: no',
+        "ok",
+    ],
 )
 def test_a_programs_own_error_blames_no_dependency(log):
     assert explain_log(log).exit_status == 3
+
+
+def test_a_package_that_changed_under_the_users_own_script():
+    log = traceback("AttributeError: 'Table' object has no attribute 'append'", "tables/core.py")
+    assert found(explain_log(log.replace('core.py", line 1, in <module>', 'core.py", line 1, in __getattr__'))) == [
+        ("import-failed", "tables")
+    ]
+
+
+def test_a_failed_build_that_was_made_good_is_not_the_cause():
+    log = f"ERROR: Failed building wheel for app\nSuccessfully installed app-1.0\n{traceback(GONE)}"
+    assert found(explain_log(log)) == [("import-failed", "kit")]
 
 
 def test_pips_log_of_a_build_backend_that_does_not_import(index):

@@ -16,6 +16,8 @@ def test_a_failed_command_names_the_dependency_and_its_edit_runs(index, tmp_path
     (edit,) = finding.edits
     assert (edit["line"], edit["new"], edit["tried"]) == (2, "kit<1.2,>=1  # why", None)
     assert ensured(["app", edit["new"]], smoke=smoke).origin == "built"
+    own_call = refusal(["kit"], smoke="python -c 'import kit; kit.Client(proxies=1)'")
+    assert "kit 3.0 is not the release that the code was written for (a guess)" in own_call.message
 
 
 @pytest.mark.integration

@@ -22,6 +22,7 @@ from envkit._faults.scene import Rule, Scene
 from envkit._faults.tables import BREAKS
 from envkit._model.modules import IMPORT_NAMES
 
+_NOT_PROJECTS = frozenset({"and", "be", "is", "must", "of", "or", "python", "than", "to", "version", "versions"})
 _DOTTED = r"[\w.]{1,200}"
 _CLAUSE = r"(?:[<>]=?|[=!~]=) ?\d[\w.*]{0,30}(?<!\.)"
 
@@ -64,7 +65,9 @@ def refused_version(scene: Scene) -> Cause | None:
     if missing := scene.find(r"No package metadata was found for ([\w.-]+)|The '([\w.-]+)[^']*' distribution was not"):
         name: str = canonicalize_name(missing[1] or missing[2])
         return Cause(Kind.MISSING_PACKAGE, name, scene.user(name, "setuptools"), (Require(name),))
-    if not re.search(r"(?i)requir|needs|conflict|incompatible|must be|supports|version", first_lines):
+    if not scene.raised.type or not re.search(
+        r"^(?:Import|ModuleNot)|Conflict|(?i:version|install|upgrad)", first_lines
+    ):
         return None
     clauses = rf"{_CLAUSE}(?:, ?{_CLAUSE}){{0,10}}"
     words = re.findall(rf"([A-Za-z][\w.-]{{0,60}}) ?({clauses})", first_lines)
@@ -78,9 +81,7 @@ def refused_version(scene: Scene) -> Cause | None:
         words.append((quoted[1] if quoted else bound[1], specifier))
     for word, specifier in words:
         name = project_of(word.replace(".", "-"))
-        if name in ("python", "version", "versions") or (
-            scene.evidence.complete and name not in scene.evidence.packages
-        ):
+        if name in _NOT_PROJECTS or (scene.evidence.complete and name not in scene.evidence.packages):
             continue
         try:
             cure = Require(name, str(Requirement(name + specifier).specifier))

@@ -14,7 +14,7 @@ from envkit._faults.tracebacks import Raised, read_chains
 
 _RULES = [*native.RULES, dependencies.known_break, *interpreter.RULES, *dependencies.RULES]
 _ILLEGAL = re.compile(
-    r"Illegal [Ii]nstruction|illegal hardware instruction|SIGILL|compiled to use \w+ instructions, but"
+    r"(?i:illegal instruction)|illegal hardware instruction|SIGILL|compiled to use \w+ instructions, but"
 )
 _CRASH = re.compile(r"Segmentation fault|SIGSEGV|Bus error")
 _TAIL = 100_000

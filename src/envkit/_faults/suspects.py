@@ -5,6 +5,7 @@ from collections import Counter
 
 from envkit._faults.causes import Cause, Kind, Upgrade
 from envkit._faults.dependencies import undated_cures
+from envkit._faults.evidence import Package, in_stdlib
 from envkit._faults.scene import Scene
 from envkit._model.modules import IMPORT_NAMES
 
@@ -17,6 +18,8 @@ _NEAR, _CALLED, _IN_SOURCE, _IN_MESSAGE, _DEFINES = 1, 3, 3, 4, 6
 
 def likeliest(scene: Scene) -> Cause:
     evidence, callers = scene.evidence, scene.callers
+    if called := _called_by_own_code(scene):
+        return Cause(Kind.MOVED, called[0].name, None, undated_cures(called[0], None), tuple(called), guess=True)
     if not callers:
         return Cause(Kind.UNKNOWN, evidence.module or "the program")
     scores = _scores(scene)
@@ -35,6 +38,17 @@ def likeliest(scene: Scene) -> Cause:
     user = scene.user(ranked[0])
     facts = {} if is_clear else {"unranked": "yes"}
     return Cause(Kind.MOVED, ranked[0], user, undated_cures(suspects[0], user), suspects, guess=True, facts=facts)
+
+
+def _called_by_own_code(scene: Scene) -> list[Package]:
+    """The packages that could have changed what the user's own script called, where the fault lies in that call."""
+    evidence = scene.evidence
+    frames = [frame for frame in scene.raised.frames if frame.function not in ("__getattr__", "__getattribute__")]
+    if not frames or evidence.owner(frames[-1].path) or in_stdlib(frames[-1].path) or evidence.module:
+        return []
+    if frames[-1] != scene.raised.frames[-1]:
+        return scene.callers[:1]
+    return list(dict.fromkeys(package for module in _defining_modules(scene) for package in evidence.providers(module)))
 
 
 def _scores(scene: Scene) -> Counter[str]:

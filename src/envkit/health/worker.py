@@ -367,7 +367,9 @@ def _definers(output: str, distributions: "list[Distribution]") -> "dict[str, li
     pattern = re.compile(r"(?m)^(?:class|def) ({})\b".format("|".join(names)).encode())
     definers: "dict[str, list[str]]" = {}
     deadline = time.monotonic() + 5
-    for each in sorted((e for e in distributions if e.name in needed or e in near), key=lambda e: len(e.paths)):
+    for each in sorted(
+        (e for e in distributions if e.name in needed or e in near or not near), key=lambda e: len(e.paths)
+    ):
         for key, path in each.paths.items():
             if key.endswith(".py") and not re.search(r"vendor|(^|/)tests?/", key) and time.monotonic() < deadline:
                 for name in pattern.findall(probe._read(path)):

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections import deque
+from collections.abc import Callable
 
 from packaging.utils import canonicalize_name
 
@@ -14,6 +15,7 @@ from envkit._faults.runs import judge_log
 from envkit._model.indexes import IndexSettings
 from envkit._model.report import Finding
 from envkit.diagnosis.history import dated, with_requirements
+from envkit.diagnosis.logs.failures import Failure
 
 _NAME, _VERSION = r"([A-Za-z0-9][\w.-]{0,100}?)", r"(\d[\w.+!]{0,60})"
 _LISTED_CHARACTERS = 2_000_000
@@ -27,20 +29,33 @@ _LISTINGS = [
 _IN_BUILD = re.compile(r"setuptools[/\\]build_meta\.py|pip-build-env-|setup\.py\", line")
 
 
-def run_findings(log: str, python: tuple[int, int] | None, indexes: IndexSettings) -> list[Finding]:
+def run_findings(log: str, python: tuple[int, int] | None, indexes: Callable[[], IndexSettings]) -> list[Finding]:
     """What a log with no installer's verdict in it shows: a program that failed, or a piece of a build."""
-    if _IN_BUILD.search(log) and (found := build_finding(log, Package(""))):
+    if _IN_BUILD.search(log) and (found := _build_finding(log, Package(""))):
         return [found]
     evidence = Evidence(log, python=python or _python(log), packages=_installed(log[-_LISTED_CHARACTERS:]))
     causes = judge_log(evidence)
     if any(map(_needs_requirements, causes)):
-        causes = judge_log(with_requirements(evidence, indexes))
+        causes = judge_log(with_requirements(evidence, indexes()))
     if not causes:
-        return list(filter(None, [build_finding(log, Package(""))]))
-    return [_finding(cause) for cause in dated(causes, indexes)]
+        return list(filter(None, [_build_finding(log, Package(""))]))
+    return [_finding(cause) for cause in dated(causes, indexes())]
 
 
-def build_finding(output: str, package: Package) -> Finding | None:
+def what_the_build_lacked(failure: Failure) -> Finding | None:
+    name, _, version = next(iter(failure.lines), "").partition("==")
+    package = Package(canonicalize_name(name), version or None)
+    return _build_finding(failure.account, package)
+
+
+def unexplained_build(subject: str, why: str = "") -> Finding:
+    fix = "install the compiler, headers or tools that the build's own output asks for (not tried)"
+    return Finding(
+        "source-build", "error", subject, f"{subject} was built from source{why}, and the build failed", (fix,)
+    )
+
+
+def _build_finding(output: str, package: Package) -> Finding | None:
     cause = judge_build(output, package)
     return wording.finding(cause) if cause else None
 

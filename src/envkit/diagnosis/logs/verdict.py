@@ -11,7 +11,6 @@ from packaging.requirements import Requirement as Parsed
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envkit._faults.evidence import Package
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import MEGABYTE
 from envkit._model.lazy import Unpack
@@ -28,7 +27,7 @@ from envkit.diagnosis.logs.clues import Told, ancient_python, find_clues, narrow
 from envkit.diagnosis.logs.conda import conda_findings
 from envkit.diagnosis.logs.failures import Failure, find_failures, network_trouble, plain_text
 from envkit.diagnosis.logs.machines import Cause, Machine, causes_of, describe, usual, would_list
-from envkit.diagnosis.logs.runs import build_finding, run_findings
+from envkit.diagnosis.logs.runs import run_findings, unexplained_build, what_the_build_lacked
 from envkit.diagnosis.missing import as_version
 from envkit.diagnosis.outcome import LISTING_SECONDS, findings_for
 from envkit.diagnosis.problem import Problem
@@ -84,11 +83,12 @@ def explain_log(
     log = plain_text(text)
     failures, trouble = find_failures(log), network_trouble(log)
     findings = conda_findings(log)
-    if not failures and not findings and not (trouble and _is_of_installer(log)):
-        known = told.python and (3, told.python.minor)
-        findings = run_findings(log, known, site_spec(**options).indexes)
-        if findings:
-            return Report(findings)
+    # An install that went wrong may have been made good, and then what ran after it is what failed.
+    ran = log[log.rfind("Successfully installed") :] if failures else log
+    if not findings and not find_failures(ran if failures else "") and not (trouble and _is_of_installer(ran)):
+        minor = told.python and (3, told.python.minor)
+        if of_run := run_findings(ran, minor, lambda: site_spec(**options).indexes):
+            return Report(of_run)
     if trouble and (not failures or any(failure.kind == "not-found" and not failure.listed for failure in failures)):
         findings.append(_network_finding(*trouble))
         failures = [failure for failure in failures if failure.kind != "not-found" or failure.listed]
@@ -115,7 +115,7 @@ def explain_log(
     with Catalog(site.indexes, max_age=LISTING_SECONDS) as cached, Catalog(site.indexes) as fresh:
         reader = _Log(log, told, site, cached, fresh)
         for failure in failures:
-            if failure.kind == "build" and (lacked := _what_the_build_lacked(failure)):
+            if failure.kind == "build" and (lacked := what_the_build_lacked(failure)):
                 findings.append(lacked)
                 reader.explained.add(failure)
             try:
@@ -144,7 +144,7 @@ class _Log:
             return [_python_range(failure)]
         lines = [line for text in failure.lines if (line := _requirement(text, failure.origin))]
         if failure.kind == "build" and not (lines and lines[0].specifier):  # of a folder or a repository
-            return [] if failure in self.explained else [_unexplained_build(next(iter(failure.lines), "a package"))]
+            return [] if failure in self.explained else [unexplained_build(next(iter(failure.lines), "a package"))]
         if any(not allowed(self._catalog.releases(line.name), [line]) for line in lines):
             self._catalog = self._fresh
         if failure.kind == "unresolved" or not lines:
@@ -199,7 +199,7 @@ class _Log:
             return [*self._for_causes(line, causes), Finding("source-build", "error", line.name, message)]
         if traps := [finding for finding in self._reproduced([line]) if finding.code == "wrong-name"]:
             return traps
-        found = _unexplained_build(str(line), "" if wheels else ", as it has no wheels")
+        found = unexplained_build(str(line), "" if wheels else ", as it has no wheels")
         return [dataclasses.replace(found, subject=line.name, fixes=() if failure in self.explained else found.fixes)]
 
     def _unsupported(self, filename: str) -> list[Finding]:
@@ -283,19 +283,6 @@ class _Log:
 def _is_of_installer(log: str) -> bool:
     """A program's own network trouble is no failure of an index."""
     return "Traceback (most recent" not in log or bool(re.search(r"pip[/\\]_(?:internal|vendor)", log))
-
-
-def _what_the_build_lacked(failure: Failure) -> Finding | None:
-    name, _, version = next(iter(failure.lines), "").partition("==")
-    package = Package(canonicalize_name(name), version or None)
-    return build_finding(failure.account, package)
-
-
-def _unexplained_build(subject: str, why: str = "") -> Finding:
-    fix = "install the compiler, headers or tools that the build's own output asks for (not tried)"
-    return Finding(
-        "source-build", "error", subject, f"{subject} was built from source{why}, and the build failed", (fix,)
-    )
 
 
 def _python_range(failure: Failure) -> Finding:
