@@ -12,6 +12,12 @@ _ensure_options = combined(
     click.option(
         "--python", type=ANY_PATH, metavar="X", help="A version, interpreter, environment's folder or fingerprint."
     ),
+    click.option(
+        "--with", "with_packages", multiple=True, metavar="REQ", help="Add this requirement, and move no pin of SPEC's."
+    ),
+    click.option(
+        "--base", type=ANY_PATH, metavar="ENV", help="Use this environment's packages as they are, and add the rest."
+    ),
     click.option("--fetch-python", is_flag=True, help="Get a Python that the machine lacks from conda-forge."),
     click.option(
         "--prebuilt", multiple=True, type=ANY_PATH, metavar="DIR", help="Use this environment if it satisfies SPEC."

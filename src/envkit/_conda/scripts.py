@@ -77,7 +77,8 @@ def run_scripts(prefix: str, environ: Mapping[str, str], notes: Notes) -> Effect
 def _rehearse(prefix: str, reach: Reach, given: dict[str, str], notes: Notes) -> None:
     text = "".join(map(_text, reach.files))
     read = [name for name in reach.passed if name.isupper() and name != "PATH" and re.search(rf"\$\{{?{name}\b", text)]
-    callers = [{name: given[name] for name in ("PATH", "PWD") if name in given}, given | dict.fromkeys(read, "set")]
+    bare = {name: given[name] for name in ("PATH", "PWD") if name in given}
+    callers: list[dict[str, str]] = [bare, given | dict.fromkeys(read, "set")]
     callers += [
         {k: v for k, v in given.items() if k != name} if name in given else given | {name: "set"} for name in read
     ]

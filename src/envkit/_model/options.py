@@ -66,6 +66,8 @@ class StoreOptions(SpecOptions, total=False):
 class TaskOptions(StoreOptions, total=False):
     """`EnsureOptions`, less `python`."""
 
+    with_packages: str | Sequence[str]
+    base: StrPath | None
     prebuilt: StrPath | Sequence[StrPath]
     build: bool
 

@@ -98,7 +98,10 @@ class Notes:
 
 
 class Entry:
-    """A whole entry, leased until `close()`. `leases` are its own and those of the entries it needs."""
+    """A whole entry, leased until `close()`. `leases` are its own and those of the entries it needs.
+
+    `layers` are this entry and then all those that it needs, directly or not.
+    """
 
     def __init__(self, slot: Slot, header: Mapping[str, Any], leases: list[int], notes: Notes) -> None:
         self.slot = slot
@@ -109,6 +112,7 @@ class Entry:
         self.leases = leases
         self.notes = notes
         self.built = False
+        self.layers = [self]
 
     def close(self) -> None:
         release(self.leases)
@@ -126,10 +130,7 @@ class Entry:
         if stamps and checked is not None and stamps == current_stamps(self.path, listed.split(b"\0")):
             return None if bytecode.is_unchanged(self.path, checked) else self._mend_bytecode(checked, checked)
         try:
-            with open(self.slot.manifest, "rb") as manifest:
-                manifest.readline()
-                paths = json.loads(manifest.readline())
-                inventory = Inventory(dict(zip(paths, json.loads(manifest.readline()), strict=True)), stamps)
+            inventory = self._inventory(stamps)
         except (FileNotFoundError, ValueError, TypeError):
             return "its manifest is unreadable"
         if changes := inventory.changes(self.path):
@@ -141,9 +142,22 @@ class Entry:
             return problem
         if (fresh := _packed(inventory.stamps)) != noted:
             self.notes.write("stamps", fresh)
-        if listed != _joined(paths):
-            self.notes.write("paths", _joined(paths))
+        if listed != _joined(inventory.contents):
+            self.notes.write("paths", _joined(inventory.contents))
         return None
+
+    def changes(self) -> list[tuple[str, str]]:
+        """Each path that was "changed", "deleted" or "added" since the entry was built."""
+        noted = self.notes.read("stamps") or b""
+        return self._inventory([] if len(noted) % _STAMP_BYTES else memoryview(noted).cast("q").tolist()).changes(
+            self.path
+        )
+
+    def _inventory(self, stamps: Sequence[int]) -> Inventory:
+        with open(self.slot.manifest, "rb") as manifest:
+            manifest.readline()
+            paths = json.loads(manifest.readline())
+            return Inventory(dict(zip(paths, json.loads(manifest.readline()), strict=True)), stamps)
 
     def _checked_bytecode(self) -> bytecode.Checked | None:
         if not os.access(self.path, os.W_OK):

@@ -187,6 +187,7 @@ class Store:
             if needed is None:
                 return f"{path}, which it needs, is gone"
             entry.leases += needed.leases
+            entry.layers += needed.layers
         return None
 
     def _vacant_slot(self, key: str) -> Slot:

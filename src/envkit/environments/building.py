@@ -68,7 +68,7 @@ def build(plan: Plan, folder: str, supervision: Supervision) -> Inventory:
             for package in rivals:
                 uv.install([package], again=True)
             inventory = Inventory.take(folder)
-    return inventory
+    return inventory.again(folder) if plan.backend.finish(folder, options) else inventory
 
 
 @contextlib.contextmanager

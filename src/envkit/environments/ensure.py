@@ -21,6 +21,8 @@ def ensure_env(
     spec: "StrPath | Sequence[str] | envkit.Lock | envkit.Spec",
     *,
     python: StrPath | None = None,
+    with_packages: str | Sequence[str] = (),
+    base: StrPath | Env | None = None,
     prebuilt: StrPath | Sequence[StrPath] = (),
     smoke: str | Sequence[SmokeCommand] = (),
     imports: bool | Sequence[str] = False,
@@ -42,6 +44,9 @@ def ensure_env(
         spec: What `read_spec` takes, or the path of a bundle.
         python: A version, an interpreter, an environment's folder or a fingerprint. By default, the one that the spec
             asks for, or else the running one.
+        with_packages: Requirements to add in a layer of their own. They move none of the spec's pins.
+        base: An environment to stand on: its folder or its Python. Its packages are used as they are, and only the
+            rest is installed.
         prebuilt: Environments to use as they are. The first that satisfies the spec is taken.
         smoke: Commands that must have succeeded in the environment.
         imports: Require that the packages that nothing else requires import; module names are imported as well.
@@ -71,6 +76,11 @@ def ensure_env(
         raise bad_input(f"timeout={timeout!r}", "expected a number of seconds above 0 and below a million")
     if python is not None and not isinstance(python, str | os.PathLike):
         raise bad_input(f"python={python!r}", "expected text or a path", "write a version in quotes, like '3.10'")
+    added = (with_packages,) if isinstance(with_packages, str) else tuple(with_packages or ())
+    if not all(isinstance(line, str) for line in added):
+        raise bad_input("with_packages", "expected requirements, as text")
+    if base is not None and not (isinstance(base, str | os.PathLike | Env) and base):
+        raise bad_input(f"base={base!r}", "expected an environment's folder or its Python")
     deadline = Deadline(timeout)
     request = Request(
         _normalised(spec),
@@ -84,6 +94,8 @@ def ensure_env(
         Store(store, shared_stores, deadline),
         deadline,
         bool(fetch_python),
+        with_packages=added,
+        base=None if base is None else os.fspath(base.python if isinstance(base, Env) else base),
     )
     candidates = [prebuilt] if isinstance(prebuilt, str | os.PathLike) else list(prebuilt)
     passed_over: Sequence[envkit.Finding] = ()

@@ -77,7 +77,7 @@ class Env:
         self._folder, self._python = os.fspath(path), os.fspath(python or python_in(path))
         self.origin = origin
         self._entry = entry
-        self._notes = notes or (entry.notes if entry else Notes([]))  # of what activation scripts do
+        self._notes = notes or (entry.layers[-1].notes if entry else Notes([]))  # of what activation scripts do
         self._closed = False
 
     @cached_property

@@ -10,7 +10,7 @@ from envkit._model.secrets import without_logins
 from envkit._model.trees import source_files
 from envkit._store.inventory import digest_of, file_sha256, same_stamp, stamp
 
-Kind = Literal["text", "file", "package", "link", "glob", "project", "editable"]
+Kind = Literal["text", "file", "package", "link", "glob", "project", "editable", "site"]
 
 ABSENT = "absent"
 
@@ -49,7 +49,7 @@ def _stamp(kind: Kind, path: str) -> int:
     try:
         if kind in ("file", "package"):
             return stamp(os.stat(path))
-        if kind in ("project", "editable"):
+        if kind in ("project", "editable", "site"):
             stamps = [(name, stamp(os.stat(os.path.join(path, name)))) for name in _project_files(kind, path)]
             return int(digest_of(stamps)[:15], 16) if all(value for _, value in stamps) else 0
     except OSError:
@@ -81,4 +81,17 @@ def _project_files(kind: Kind, root: str) -> Iterable[str]:
     if kind == "project":
         return source_files(root)
     names = sorted(os.listdir(root))
+    if kind == "site":
+        return _install_records(root, names)
     return [name for name in names if name in _PACKAGING_FILES or name.lower().startswith(("requirements", "version"))]
+
+
+def _install_records(folder: str, names: Iterable[str]) -> list[str]:
+    """The files in a folder of packages, or of conda's records, that every install and removal there changes."""
+    records = []
+    for name in names:
+        if name.endswith((".dist-info", ".egg-info", "EGG-INFO")) and os.path.isdir(path := os.path.join(folder, name)):
+            records += [f"{name}/{file}" for file in sorted({"METADATA", "PKG-INFO", "RECORD"} & {*os.listdir(path)})]
+        elif name.endswith(".json" if folder.endswith("conda-meta") else (".egg-info", ".egg-link", ".pth")):
+            records.append(name)
+    return records

@@ -24,7 +24,7 @@ from envkit.formats.spec import Spec
 
 
 class Backend(Protocol):
-    """What pip's packages are installed on: a venv, or a conda prefix.
+    """What pip's packages are installed on: a venv, a conda prefix, or a layer on another environment.
 
     A back end is a value that is complete when it is made, and holds no lease and no folder. A caller asks for
     `identity` to learn whether the environment exists already, and calls `create` only if it does not.
@@ -60,6 +60,9 @@ class Backend(Protocol):
         Raises:
             EnvkitError: It failed. `folder` may be half made; the caller removes it, and may call again.
         """
+
+    def finish(self, folder: str, options: InstallOptions) -> bool:
+        """Complete `folder`, once its wheels are installed and verified. Returns whether that changed any file."""
 
 
 @dataclass(frozen=True)

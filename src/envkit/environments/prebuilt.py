@@ -9,6 +9,7 @@ from envkit._interpreters import Interpreter, find_interpreter, named_version
 from envkit._model.errors import EnvkitError
 from envkit._model.files import StrPath
 from envkit._model.report import Finding
+from envkit._model.spec import Requirement
 from envkit._model.target import PythonVersion
 from envkit._store.entries import Notes
 from envkit._store.inventory import digest_of
@@ -26,7 +27,8 @@ _MOST_REASONS = 10
 
 def adopt(request: Request, candidates: Sequence[StrPath]) -> tuple[Env | None, list[Finding]]:
     """Return the first candidate that serves, if any, and why each one before it did not."""
-    spec = read_request(request).spec
+    reading = read_request(request)
+    spec, added = reading.spec, reading.additions.requirements if reading.additions else ()
     wanted = request.python or spec.python
     version = (named_version(wanted) or find_interpreter(wanted).version) if wanted else None
     passed_over: list[Finding] = []
@@ -35,7 +37,7 @@ def adopt(request: Request, candidates: Sequence[StrPath]) -> tuple[Env | None, 
             interpreter = find_interpreter(os.path.abspath(os.path.expanduser(candidate)))
             notes = Notes([request.store.own("notes", digest_of(str(interpreter.prefix)))])
             env = Env(interpreter.prefix, "prebuilt", python=interpreter.executable, notes=notes)
-            reasons = _wrong_python(interpreter, version, spec) or _shortcomings(request, spec, interpreter, env)
+            reasons = _wrong_python(interpreter, version, spec) or _shortcomings(request, spec, added, interpreter, env)
         except EnvkitError as error:
             if any(finding.code == "timed-out" for finding in error.report.findings):
                 raise
@@ -62,18 +64,21 @@ def _wrong_python(interpreter: Interpreter, wanted: PythonVersion | None, spec: 
     return []
 
 
-def _shortcomings(request: Request, spec: Spec, interpreter: Interpreter, env: Env) -> list[str]:
+def _shortcomings(
+    request: Request, spec: Spec, added: Sequence[Requirement], interpreter: Interpreter, env: Env
+) -> list[str]:
     installed, target = Installed(search_path(env), interpreter.target), interpreter.target
     if spec.lock:
         selection = spec.lock.select(
             target.with_python(None) if spec.is_conda else target, extras=spec.extras, groups=spec.groups
         )
         reasons = conda.unlike(interpreter.prefix, selection.conda) if spec.is_conda else []
-        reasons += installed.unlike(selection, allow_others=spec.is_conda)
+        reasons += installed.unlike(selection, allow_others=spec.is_conda or bool(added or request.base))
     else:
         reasons = conda.unmet(interpreter.prefix, spec.dependencies_on(target)) if spec.is_conda else []
         imposed = () if spec.is_conda else spec.site_constraints  # conda's packages are not pip's to constrain
         reasons += installed.unmet(spec.requirements, [*spec.constraints, *imposed])
+    reasons += installed.unmet(added, ())
     reasons = reasons or installed.damage(request.verify)
     if not reasons and request.smoke:
         state = digest_of(str(env.python), str(interpreter.version), installed.state())

@@ -19,6 +19,7 @@ from envkit._model.report import log_findings
 from envkit._model.secrets import redact
 from envkit._model.target import PythonVersion, Target
 from envkit._model.urls import local_path
+from envkit.environments.additions import read_additions
 from envkit.environments.inputs import Input, Kind
 from envkit.environments.request import Record, Request, working_folder
 from envkit.formats.bundle import BundleFile
@@ -40,18 +41,32 @@ _MACHINE_VARIABLES = (
 )
 # These decide which interpreter a version or a bare name finds.
 _SEARCH_VARIABLES = ("PATH", "PYENV_ROOT", "PYENV_VERSION", "CONDA_PREFIX", "UV_PYTHON_INSTALL_DIR")
+_BASE_VARIABLES = ("PYTHONPATH", "EBPYTHONPREFIXES")  # by which a cluster's modules add packages to a Python
 
 
 class Reading(NamedTuple):
-    """`texts` are the files read; None if one changed meanwhile. `python` locks the Python that a bundle brings."""
+    """`texts` are the files read; None if one changed meanwhile. `python` locks the Python that a bundle brings.
+
+    `additions` are the `with_packages`, with the settings that apply to them.
+    """
 
     spec: Spec
     texts: list[Input] | None
     bundle: BundleFile | None = None
     python: Lock | None = None
+    additions: Spec | None = None
 
 
 def read_request(request: Request) -> Reading:
+    reading = _read_spec(request)
+    if not request.with_packages:
+        return reading
+    additions = read_additions(request, reading.spec, own_indexes=reading.bundle is None)
+    texts = [Input.observe("text", str(path)) for path in additions.site_files]
+    return reading._replace(additions=additions, texts=None if reading.texts is None else [*reading.texts, *texts])
+
+
+def _read_spec(request: Request) -> Reading:
     started = time.time_ns()
     if isinstance(request.spec, str) and sniff(request.spec) is Format.BUNDLE:
         return _read_bundle(request, request.spec)
@@ -98,14 +113,16 @@ def keep_record(
 ) -> None:
     """Note that the request led to `key`, with all that could make it lead elsewhere; unless that cannot be told."""
     spec, variables = reading.spec, [*reading.spec.variables, *build_variables]
+    added, named = reading.additions, request._replace(python=request.base or request.python)
+    variables += (*(added.variables if added else ()), *(_BASE_VARIABLES if request.base else ()))
     if isinstance(python, Interpreter):
-        watched = _interpreter_inputs(request, python)
-        searched = not os.path.isabs(request.python) if request.python else python.executable != Path(sys.executable)
+        watched = _interpreter_inputs(named, python)
+        searched = not os.path.isabs(named.python) if named.python else python.executable != Path(sys.executable)
         variables += _SEARCH_VARIABLES if searched else ()
     else:
         watched = _machine_inputs(request, spec)
         variables += () if spec.lock else _MACHINE_VARIABLES
-    name = request.name(here=_depends_on_folder(request, spec))
+    name = request.name(here=_depends_on_folder(named, spec) or bool(added and _depends_on_folder(named, added)))
     if name and reading.texts is not None and watched is not None:
         record = Record.of(key, [*reading.texts, *watched, *local], variables, pins)
         record._replace(warnings=[redact(str(one)) for one in spec.findings]).keep(request.store, name)

@@ -36,6 +36,8 @@ class Request(NamedTuple):
     store: Store
     deadline: Deadline
     fetch_python: bool
+    with_packages: tuple[str, ...] = ()
+    base: str | None = None
 
     def obtain(
         self, key: str, build: Callable[[Draft], Inventory], details: Mapping[str, object], needs: Sequence[Entry] = ()
@@ -61,7 +63,8 @@ class Request(NamedTuple):
             return None
         options = sorted((name, _plain(value)) for name, value in self.options.items() if value and name != "offline")
         folder = working_folder() if here else None
-        python = (self.python, self.fetch_python)
+        layers = (_plain(self.with_packages), self.base) if self.with_packages or self.base else ()
+        python = (self.python, self.fetch_python, *layers)
         return digest_of(_RECORD_VERSION, spec, folder, python, options, *self.install, sys.executable, _machine())
 
 
@@ -114,9 +117,7 @@ def _standing_record(path: str, store: Store, name: str) -> Record | None:
         record = Record(key, [Input(*fields) for fields in inputs], variables, *rest)
     except (OSError, ValueError, TypeError):
         return None
-    if _values(record.variables) != record.values or (
-        record.pins and record.pins != pins_in_force(store, record.pins[0])
-    ):
+    if _values(record.variables) != record.values or [*record.pins] != pins_in_force(store, record.pins[::2]):
         return None
     current = [item.again() for item in record.inputs]
     if [item.digest for item in current] != [item.digest for item in record.inputs]:
@@ -126,12 +127,16 @@ def _standing_record(path: str, store: Store, name: str) -> Record | None:
     return record
 
 
-def pins_in_force(store: Store, name: str) -> list[str]:
-    """The name and hash of remembered pins, which a refresh through any other request may change."""
-    for path in store.everywhere("pins", name):
-        with contextlib.suppress(OSError):
-            return [name, file_sha256(path)]
-    return [name]
+def pins_in_force(store: Store, names: Iterable[str]) -> list[str]:
+    """Each name of remembered pins and then their hash, which a refresh through any other request may change."""
+
+    def hash_of(name: str) -> str:
+        for path in store.everywhere("pins", name):
+            with contextlib.suppress(OSError):
+                return file_sha256(path)
+        return ""
+
+    return [text for name in names for text in (name, hash_of(name))]
 
 
 def working_folder() -> str:

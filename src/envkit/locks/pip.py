@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from packaging.version import Version
 from envkit._interpreters import find_interpreter
 from envkit._model.errors import EnvkitError, error_for, failure
 from envkit._model.indexes import Tie
+from envkit._model.releases import Metadata
 from envkit._model.report import Finding, Report
 from envkit._model.secrets import is_masked, storable_url
 from envkit._model.spec import Requirement
@@ -41,10 +42,12 @@ def lock_pip(
     preferred: Mapping[str, Version] | None = None,
     allow_split: bool = False,
     provided: Mapping[str, Version] | None = None,
+    described: Callable[[str], Metadata] | None = None,
 ) -> Lock:
     """`build_python` builds the source-only packages whose dependencies can be learnt in no other way.
 
-    `provided` packages are there already: their versions hold, and they get no entry.
+    `provided` packages are there already: their versions hold, and they get no entry unless an address names
+    them. `described` gives their metadata where they are installed, in the environment of `build_python`.
     """
     preferred, provided = preferred or {}, provided or {}
     for target in targets:
@@ -54,11 +57,14 @@ def lock_pip(
     Report(spec.indexes.ignored).raise_for_errors()
     logger.info("Resolving for %s", join_words(map(str, targets)))
     with (
-        ProvidedCatalog(spec.indexes, provided, build_python) as catalog,
+        ProvidedCatalog(spec.indexes, provided, build_python, described=described) as catalog,
         scratch_environment(spec, build_python, preferred) as catalog.build_environment,
     ):
+        if described and build_python and "torch" in provided:  # a scratch environment would get another torch
+            catalog.build_environment = lambda: build_python
         solutions = _by_index(spec, targets, catalog, preferred, allow_split)
-        pins = [pin for pin in _merged([solution for solution, _ in solutions]) if pin.name not in provided]
+        pins = _merged([solution for solution, _ in solutions])
+        pins = [pin for pin in pins if pin.name not in provided or (described and pin.direct)]
         findings = [*_splits(pins)]
         for solution, its_targets in solutions:
             seen = catalog.on(its_targets[0])
