@@ -195,3 +195,10 @@ def test_explain_judges_an_environment_file_and_its_pip_section(conda_forge):
     assert codes(explain(write_environment("python=3.11", "six=0.0.99"), target=linux)) == ["no-such-version"]
     report = explain(write_environment("python=3.11", {"pip": ["open3d==0.15.2"]}), target=linux)
     assert codes(report, "error") == ["python-too-new"]
+
+
+def test_the_processor_decides_which_builds_conda_offers(conda_forge):
+    write_environment("python=3.12", "_x86_64-microarch-level")
+    for level, version in ((None, "1"), ("x86-64-v3", "3")):
+        lock = resolve("environment.yml", targets=[Target(platform="manylinux_2_28_x86_64", cpu_level=level)])
+        assert lock.pins["_x86_64-microarch-level"] == [version]

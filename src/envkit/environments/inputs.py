@@ -10,7 +10,7 @@ from envkit._model.secrets import without_logins
 from envkit._model.trees import source_files
 from envkit._store.inventory import digest_of, file_sha256, same_stamp, stamp
 
-Kind = Literal["text", "file", "package", "link", "glob", "project", "editable", "site"]
+Kind = Literal["text", "processor", "file", "package", "link", "glob", "project", "editable", "site"]
 
 ABSENT = "absent"
 
@@ -32,7 +32,9 @@ class Input(NamedTuple):
 
     def again(self) -> "Input":
         """The same input as it is now. A package's file that was tidied away still counts as it was."""
-        if self.kind not in ("text", "link", "glob") and same_stamp(self.stamp, _stamp(self.kind, self.path)):
+        if self.kind not in ("text", "processor", "link", "glob") and same_stamp(
+            self.stamp, _stamp(self.kind, self.path)
+        ):
             return self
         now = self.observe(self.kind, self.path)
         return self if self.kind == "package" and now.digest == ABSENT else now
@@ -61,6 +63,9 @@ def _digest(kind: Kind, path: str) -> str:
     try:
         if kind == "link":
             return os.path.realpath(path)
+        if kind == "processor":
+            with open(path, "rb") as file:
+                return digest_of(next((line for line in file if line.startswith(b"flags")), b""))
         if kind == "glob":
             import glob
 

@@ -141,6 +141,7 @@ def _conda_meaning(spec: Spec, machine: Target) -> tuple[object, ...]:
         sorted(spec.env_vars.items()),
         machine.asked_python,
         virtual_packages([machine]).get("__cuda"),
+        *sorted(item for item in os.environ.items() if re.fullmatch("CONDA_OVERRIDE_(?!CUDA)[A-Z]+", item[0])),
     )
 
 

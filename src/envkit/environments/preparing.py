@@ -100,7 +100,7 @@ def _pins(
     memory = LayerPinMemory(request.store, spec, target, ground) if ground else PinMemory(request.store, spec, target)
     names.append(memory.name)
     with request.store.turn(memory.name, request.deadline):
-        if remembered := None if request.refresh else _still_usable(memory.exact()):
+        if remembered := None if request.refresh else _still_usable(memory.exact(), target):
             log_findings(logger, spec.indexes.ignored)
             with _pointing_to_refresh():
                 yield remembered
@@ -135,9 +135,11 @@ def _resolve(
     return noting_base(lock, ground, earlier)
 
 
-def _still_usable(pins: Pins | None) -> Pins | None:
+def _still_usable(pins: Pins | None, target: Target) -> Pins | None:
     local = [item.again() for item in pins.local] if pins else []
     if pins is None or [item.digest for item in local] != [item.digest for item in pins.local]:
+        return None
+    if pins.lock.conda and pins.lock.select(target, strict=False).gaps:  # a newer processor shares this store
         return None
     return Pins(pins.lock, local)
 

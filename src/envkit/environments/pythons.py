@@ -41,7 +41,9 @@ def choose_python(request: Request, reading: Reading) -> Iterator[tuple[Interpre
         _require_fit(request, reading)
     if spec.is_conda:
         asked = _asked_version(request)
-        machine = Target() if spec.lock else local_target(Target().python)
+        from envkit._probe import _cpu_level
+
+        machine = Target(cpu_level=_cpu_level()) if spec.lock else local_target(Target().python)
         yield machine.with_python(asked and str(asked)), ()
         return
     found = _find(request, reading)

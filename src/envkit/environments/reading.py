@@ -38,6 +38,7 @@ _MACHINE_VARIABLES = (
     "CONDA_OVERRIDE_OSX",
     "CONDA_OVERRIDE_ARCHSPEC",
     "CONDA_OVERRIDE_LINUX",
+    "CONDA_OVERRIDE_WIN",
 )
 # These decide which interpreter a version or a bare name finds.
 _SEARCH_VARIABLES = ("PATH", "PYENV_ROOT", "PYENV_VERSION", "CONDA_PREFIX", "UV_PYTHON_INSTALL_DIR")
@@ -129,8 +130,8 @@ def keep_record(
 
 
 def _machine_inputs(request: Request, spec: Spec) -> list[Input] | None:
-    """The same for a spec that brings its own Python, whose packages depend on the GPU's driver."""
-    inputs = [] if spec.lock else [Input.observe("text", _DRIVER)]
+    """The same for a spec that brings its own Python, whose packages depend on the processor and the GPU's driver."""
+    inputs = [Input.observe("processor", "/proc/cpuinfo"), *([] if spec.lock else [Input.observe("text", _DRIVER)])]
     if not request.python or PythonVersion.parse(request.python):
         return inputs
     is_fingerprint = named_version(request.python) is not None

@@ -43,7 +43,7 @@ def why(name: str, spec: SpecLike, *, targets: Sequence[Target] = (), **options:
     where = lock.name if loaded.lock else "what the spec resolves to"
     if name not in versions:
         return Report([Finding("package-missing", "error", name, f"{name} is not in {where}")], details={"chains": []})
-    asked = [one.name for one in (*loaded.requirements, *loaded.dependencies)]
+    asked = [one.name for one in loaded.requirements] + [one.name for one in loaded.dependencies]
     needs, roots = _graph(lock)
     chains = _chains(name, [*dict.fromkeys(map(canonicalize_name, [*asked, *roots]))], needs)
     if not chains:

@@ -181,7 +181,8 @@ def _with_limits(spec: Spec, upgrades: Sequence[Requirement], previous: Lock | N
     """The versions that go with an upgrade hold for this once, so they are not recorded as the spec's own."""
     limits = [one for one in upgrades if one.specifier]
     locked = previous.conda.packages if previous and previous.conda else ()
-    conda = {str(canonicalize_name(one.name)): one.name for one in (*locked, *spec.dependencies)}
+    names = [one.name for one in locked] + [one.name for one in spec.dependencies]
+    conda = {str(canonicalize_name(name)): name for name in names}
     asked = [parse_dependency(f"{conda[one.name]}{one.specifier}") for one in limits if one.name in conda]
     return dataclasses.replace(
         spec,
