@@ -93,7 +93,7 @@ def disagreements(solutions: Mapping[Target, Solution], catalog: Catalog) -> Ite
     """Each target resolves by itself: the projects of which no one version serves them all."""
     for name in sorted({name for solution in solutions.values() for name in solution.pins}):
         pins = {target: solution.pins[name] for target, solution in solutions.items() if name in solution.pins}
-        if len({pin.version for pin in pins.values()}) < 2:
+        if len({pin.version.public for pin in pins.values()}) < 2:
             continue
         limits = [limit for pin in pins.values() for limit in pin.required_by]
         common = allowed(catalog.releases(name), limits)

@@ -16,7 +16,7 @@ from envkit._model.text import join_some, join_words
 from envkit._solver import Pin
 from envkit._solver.ranking import is_yanked
 from envkit._solver.view import extras_named
-from envkit.compatibility.cuda import named_cuda
+from envkit.compatibility.cuda import TORCH_FAMILY, named_cuda
 from envkit.compatibility.mismatch import why_unfit
 from envkit.compatibility.names import OS_NAMES, dotted
 from envkit.compatibility.packages import Incompatibility, Package, incompatibilities, torch_of
@@ -50,6 +50,7 @@ def pin_warnings(problem: Problem) -> Iterator[Finding]:
             message = f"what {problem.describe(line)} requires is unknown without building or downloading it"
             yield Finding("dependencies-unknown", "warning", line.name or str(line), message)
         yield from _unasked_prerelease(problem, pin)
+        yield from _other_build(problem, pin)
         yield from _unknown_extras(problem, pin)
 
 
@@ -61,6 +62,28 @@ def _unasked_prerelease(problem: Problem, pin: Pin) -> Iterator[Finding]:
     if not invited and any(not release.version.is_prerelease for release in own):
         message = f"{problem.describe_pin(pin.name)} is taken because only a pre-release fits"
         yield Finding("pre-release", "warning", pin.name, message)
+
+
+def _other_build(problem: Problem, pin: Pin) -> Iterator[Finding]:
+    """Who names an index of torch's builds means those, and not the plain one that a later source falls back on."""
+    if pin.name not in TORCH_FAMILY or pin.release is None or pin.version.local:
+        return
+    rank, line = pin.release.rank, _line_for(problem, pin.name)
+    for build in (r for r in problem.catalog.releases(pin.name) if r.version.local and r.rank < rank and r.wheels):
+        mismatch = why_unfit(build.wheels, problem.target)
+        if mismatch is None or mismatch.code not in ("wrong-os", "wrong-arch"):
+            message = (
+                f"{problem.describe_pin(pin.name)} is the plain build from {pin.release.source}\n"
+                f"{build.source} is asked first, and none of its +{build.version.local} builds suits the target and "
+                "the other requirements."
+            )
+            nearest = nearest_releases(problem, line, pin.version, suits=lambda release: release.rank < rank)
+            yield Finding("local-version", "warning", pin.name, message, smallest_first(nearest))
+            return
+
+
+def _line_for(problem: Problem, name: str) -> Requirement:
+    return next((line for line in problem.wanted if line.name == name), Requirement(name))
 
 
 def _unknown_extras(problem: Problem, pin: Pin) -> Iterator[Finding]:
@@ -182,7 +205,7 @@ def _cures(problem: Problem, fault: Incompatibility) -> list[str]:
         fixes += [PinFix((), problem.fix(f"require {fault.other}{fault.needs}", trial))] if trial.solution else []
     for name in (fault.name, fault.other) if fault.other in pinned else (fault.name,):
         # An old compiled package is old because of what requires it; torch's companions are chosen by themselves.
-        own = next((line for line in problem.wanted if line.name == name), Requirement(name))
+        own = _line_for(problem, name)
         line = problem.solution.chain(name)[0] if fault.kind == "numpy" and name == fault.name else own
         if (pin := problem.solution.pins[line.name]).release:
             nearest = nearest_releases(problem, line, pin.version, clearing=name, suits=partial(_may_cure, fault, pin))
