@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -302,16 +303,15 @@ class Lock:
 
         if self.graph is None:
             return [package for package in self.packages if holds(package.marker)]
-        pending, seen = list(self.graph.roots), {}
-        for edge in pending:
-            for package in self.by_name.get(edge.name, ()) if holds(edge.marker) else ():
-                if edge.specifier and package.version and not edge.specifier.contains(package.version, True):
-                    continue
-                for extra in ("", *edge.extras) if holds(package.marker) else ():
-                    if (package, extra) not in seen:
-                        seen[package, extra] = package
-                        pending += package.requires.get(extra, ())
-        return list(dict.fromkeys(seen.values()))
+        candidates = {name: [one for one in found if holds(one.marker)] for name, found in self.by_name.items()}
+        reached, edges = _walk(self.graph.roots, candidates, holds)
+        # Poetry solves an old lock again as it installs it, and takes the newest version that every edge allows.
+        while self.origin.format is Format.POETRY_LOCK and (rivals := _first_rivals(reached)):
+            name = rivals[0].name
+            fitting = [one for one in rivals if all(_allows(edge, one) for edge in edges if edge.name == name)]
+            candidates[name] = [max(fitting or rivals, key=lambda one: one.version or Version("0"))]
+            reached, edges = _walk(self.graph.roots, candidates, holds)
+        return reached
 
     @cached_property
     def by_name(self) -> Mapping[str, Sequence[LockedPackage]]:
@@ -384,6 +384,33 @@ class Lock:
             table["projects"] = [{**project, "path": relative(project["path"])} for project in table["projects"]]
         pylock = dataclasses.replace(self.pylock, packages=[with_paths(one, relative) for one in self.pylock.packages])
         return dataclasses.replace(self, pylock=pylock, base=folder).with_table(table)
+
+
+def _walk(
+    roots: Sequence[Requirement],
+    candidates: Mapping[str, Sequence[LockedPackage]],
+    holds: Callable[[Marker | None], bool],
+) -> tuple[list[LockedPackage], list[Requirement]]:
+    """The packages that `roots` lead to, and the edges that lead there."""
+    edges, seen = [edge for edge in roots if holds(edge.marker)], {}
+    for edge in edges:
+        for package in (one for one in candidates.get(edge.name, ()) if _allows(edge, one)):
+            for extra in ("", *edge.extras):
+                if (package, extra) not in seen:
+                    seen[package, extra] = package
+                    edges += [one for one in package.requires.get(extra, ()) if holds(one.marker)]
+    return list(dict.fromkeys(seen.values())), edges
+
+
+def _allows(edge: Requirement, package: LockedPackage) -> bool:
+    return package.version is None or edge.specifier.contains(package.version, True)
+
+
+def _first_rivals(packages: Sequence[LockedPackage]) -> list[LockedPackage]:
+    """The entries of the first package that has several."""
+    counts = Counter(package.name for package in packages)
+    name = next((name for name, count in counts.items() if count > 1), None)
+    return [package for package in packages if package.name == name]
 
 
 def lock_in(file: InputFile) -> Lock | None:

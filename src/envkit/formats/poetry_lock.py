@@ -1,5 +1,6 @@
 """poetry.lock, in its formats 1 and 2. It names each file and its hash, and gives no address."""
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -57,8 +58,14 @@ def read_lock(file: InputFile) -> Lock:
     groups = {MAIN: True, **groups, **(_groups(project) if project else {})}
     apart = {canonicalize_name(name): files for name, files in metadata.get("files", {}).items()}
     unnamed = {canonicalize_name(name): hashes for name, hashes in metadata.get("hashes", {}).items()}
+    packages = [_package(entry, names, apart, unnamed) for entry in entries]
+    if version < Version("2.1"):
+        packages = [
+            _for_its_pythons(*pair) if pair[0].name in split else pair[0]
+            for pair in zip(packages, entries, strict=True)
+        ]
     pylock = new_pylock(
-        [_package(entry, names, apart, unnamed) for entry in entries],
+        packages,
         requires_python=SpecifierSet(python_range(metadata.get("python-versions", "*"))),
         extras=[*data.get("extras", {})],
         dependency_groups=sorted(groups),
@@ -181,6 +188,15 @@ def _package(
         ),
         **source,
     )
+
+
+def _for_its_pythons(package: Package, entry: Table) -> Package:
+    """Of several versions, only those that run on a Python are among the choices for it."""
+    try:
+        marker = _marker(condition({"python": entry.get("python-versions", "*")}))
+    except ValueError:
+        return package
+    return dataclasses.replace(package, marker=package.marker or marker)
 
 
 def _package_marker(entry: Table) -> Marker | None:
