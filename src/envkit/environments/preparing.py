@@ -20,6 +20,7 @@ from envkit._model.target import Target
 from envkit._store.entries import Entry
 from envkit._store.locking import Deadline
 from envkit.environments.additions import beside_projects
+from envkit.environments.addresses import located
 from envkit.environments.bases import Ground, LayerPinMemory, noting_base, open_base
 from envkit.environments.pins import PinMemory, Pins
 from envkit.environments.plan import local_input, make_plan, project_input
@@ -55,6 +56,10 @@ def _prepare(request: Request, *, for_reuse: bool) -> Entry:
         else:
             python, base = held.enter_context(open_base(request, spec))
             needs = base.needs
+        if spec.lock:
+            found = located(request, spec, spec.lock, python.target if isinstance(python, Interpreter) else python)
+            spec, remembered = dataclasses.replace(spec, lock=found.lock), [*filter(None, [found.name])]
+            held.enter_context(_pointing_to_refresh() if found.was_remembered else contextlib.nullcontext())
         stack = held.enter_context(contextlib.closing(Stack(request, spec, python, base, needs, for_reuse)))
         pinned = functools.partial(_pins, request, remembered, for_reuse)
 
