@@ -10,6 +10,7 @@ from uv import find_uv_bin
 
 from envkit import EnvkitError, InputError, Lock, Target, check_lock, ensure_env, explain, resolve
 from tests.support.machine import codes
+from tests.support.packages import make_project
 
 LINUX, MACOS = Target("3.11", "manylinux_2_28_x86_64"), Target("3.11", "macosx_14_0_arm64")
 ON_LINUX = "marker = \"sys_platform == 'linux'\""
@@ -133,6 +134,7 @@ def test_an_index_for_each_extra(indexes):
     spec = project(indexes, text + EXPLICIT + source('[{index = "a", extra = "x"}, {index = "b", extra = "y"}]'), [])
     ours = chosen(resolve(spec, targets=[LINUX], extras=["y"]), indexes)
     assert ours == chosen(uvs_lock("--extra", "y"), indexes) == ["lib 1.0 b"]
+    Path(spec).write_text(Path(spec).read_text().replace("conflicts =", "# conflicts ="))
     with pytest.raises(EnvkitError, match="tied to both a and b"):
         resolve(spec, extras=["x", "y"])
 
@@ -238,3 +240,17 @@ def test_poetrys_sources(indexes, dependencies, sources, expected):
     indexes["a"].add("own")
     Path("pyproject.toml").write_text(filled(indexes, f"[tool.poetry.dependencies]\n{dependencies}\n{sources}"))
     assert chosen(resolve("pyproject.toml", targets=[LINUX]), indexes) == expected
+
+
+@pytest.mark.integration
+def test_a_builds_dependencies_keep_to_the_same_indexes(indexes, monkeypatch):
+    def needing(requirement):
+        path = make_project(f"needs-{len(os.listdir())}", "built") / "pyproject.toml"
+        path.write_text(path.read_text().replace("requires = []", f'requires = ["{requirement}"]'))
+        return [f"./{path.parent}"]
+
+    monkeypatch.setenv("UV_INDEX", indexes["a"].url)
+    with pytest.raises(EnvkitError, match="build-failed"):
+        resolve(needing("util>=2"))
+    indexes["a"].faults["/simple/app"] = 403
+    assert list(resolve(needing("app"), ignore_403=indexes["a"].url).versions) == ["built"]

@@ -15,8 +15,8 @@ from envkit._model.conda import CondaPackage
 from envkit._model.indexes import IndexSettings
 from envkit._model.layout import python_in
 from envkit._model.options import InstallOptions, Supervision
+from envkit._model.secrets import redact
 from envkit._model.target import Target
-from envkit._model.text import redact
 from envkit._store.entries import Notes
 from envkit._uv.installer import site_packages
 from envkit.formats.bundle import BundleFile

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from envkit._model.urls import local_path
 
 # These say how uv works, not what it picks. Any other UV_* would be an input that no key covers.
 _KEPT_VARIABLES = ("UV_NO_CACHE", "UV_CONCURRENT_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
+_NAMED_LOGIN = r"UV_INDEX_\w+_(USERNAME|PASSWORD)"
 _ACTIVE_ENVIRONMENT = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME")
 # Debian and Alpine, Red Hat, SUSE.
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem")
@@ -66,12 +68,14 @@ def uv_environment(settings: IndexSettings | None = None) -> dict[str, str]:
     # pip passes over a find-links folder that is not there, where uv stops.
     flat = (usable_url(index.url) for index in sources if index.flat)
     links = [url for url in flat if (path := local_path(url)) is None or os.path.exists(path)]
+    # A private build dependency must not give way to a namesake either. uv's strict mode stops at any 403, though.
+    strict = any(index.final for index in sources) and not any(index.absent_statuses for index in sources)
     chosen = {
         "UV_DEFAULT_INDEX": main,
         "UV_INDEX": " ".join(extra),
         "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in links),
         "UV_EXCLUDE_NEWER": settings.exclude_newer and settings.exclude_newer.isoformat(),
-        "UV_INDEX_STRATEGY": "unsafe-first-match",
+        "UV_INDEX_STRATEGY": "first-index" if strict else "unsafe-first-match",
         "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
         "UV_HTTP_TIMEOUT": str(max(1, round(settings.timeout))),
         "UV_HTTP_RETRIES": str(settings.retries),
@@ -83,7 +87,9 @@ def uv_environment(settings: IndexSettings | None = None) -> dict[str, str]:
         "HTTP_PROXY": settings.proxy,
         "HTTPS_PROXY": settings.proxy,
     }
-    return environ | {name: value for name, value in chosen.items() if value}
+    # For the indexes that a project's own [tool.uv] names for its build.
+    logins = {name: value for name, value in os.environ.items() if re.fullmatch(_NAMED_LOGIN, name)}
+    return environ | logins | {name: value for name, value in chosen.items() if value}
 
 
 def _has_system_certificates() -> bool:

@@ -99,7 +99,7 @@ def _owners_of_faults(packages: Sequence[Package], found: Audit) -> list[Package
 
 def _as_published(plan: Plan, packages: Sequence[Package], found: Audit, inventory: Inventory) -> bool:
     """Whether the odd files are the wheels' own. Some of torch's RECORDs are wrong, and its wheels are huge."""
-    from envkit._index.http import Client
+    from envkit._index.downloads import Client
     from envkit._index.metadata import member_hashes
 
     hashes, unconfirmed = inventory.file_hashes(), set(found.faults)

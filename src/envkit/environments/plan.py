@@ -11,7 +11,7 @@ from envkit._interpreters import Interpreter
 from envkit._model.errors import bad_input, failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.options import InstallOptions, Supervision
-from envkit._model.secrets import storable_url, without_logins
+from envkit._model.secrets import as_first_stored, storable_url, without_logins
 from envkit._model.target import Target
 from envkit._model.urls import local_path
 from envkit._store.inventory import digest_of
@@ -143,7 +143,7 @@ def _package_identity(package: Package) -> tuple[object, ...]:
         )
     file = source_file(package)
     assert file
-    origin = (storable_url(file.url or file.path or ""), package.archive.subdirectory) if package.archive else ()
+    origin = (as_first_stored(file.url or file.path or ""), package.archive.subdirectory) if package.archive else ()
     return package.name, file.hashes.get("sha256") or sorted(file.hashes.items()), *origin
 
 
