@@ -86,7 +86,8 @@ def load_spec(
 
     download = fetch and download_include
     own, imposed = Reader(variables, problems, download), Reader(variables, problems, download)
-    written = _overridden(_read(spec, own, Parts.of(options), variables, locked=locked), own, variables, options)
+    written = _read(spec, own, Parts.of(options), variables, locked=locked)
+    written = _overridden(written, own, variables, options, locked=locked)
     uv = read_uv_site(variables, own.layer.uv_file or written.path, own.layer.uv_table)
     for reference, origin in (*site.constraints, *uv.constraints):
         try:
@@ -170,7 +171,7 @@ def site_spec(**options: Unpack[SpecOptions]) -> Spec:
     return read_spec([], **cast(SpecOptions, kept))
 
 
-def source_spec(spec: StrPath | Sequence[str], **options: Unpack[SpecOptions]) -> Spec:
+def source_spec(spec: StrPath | Sequence[str] | Lock, **options: Unpack[SpecOptions]) -> Spec:
     """`read_spec` for what a lock is to be made from: a folder is read as if it had none."""
     return load_spec(spec, fetch=_download, locked=False, **options)
 
@@ -185,7 +186,7 @@ def written_spec(
     reader = Reader(Variables(), Problems(), None, offline=True)
     options = {**(options or {}), "extras": extras, "groups": groups}
     written = _read(spec, reader, Parts.of(options), Variables(), locked=False)
-    written = _overridden(written, reader, Variables(), options, offline=True)
+    written = _overridden(written, reader, Variables(), options, locked=False)
     reader.problems.raise_any()
     if reader.layer.values.get("ties"):  # uv's settings may say what the name of an index means
         uv = read_uv_site(Variables(), reader.layer.uv_file or written.path, reader.layer.uv_table)
@@ -203,7 +204,7 @@ def _read(
 ) -> Spec:
     """Index options are left in `reader`, and bad lines in its `problems`."""
     if isinstance(spec, Lock):
-        own = _named_lock(spec, parts)
+        own = _named_lock(spec, parts if locked else Parts())
     elif isinstance(spec, str | os.PathLike) and (found := _project_at(Path(os.path.abspath(spec)), reader, locked)):
         from envkit.formats.project import read_project
 
@@ -251,7 +252,7 @@ def _read_file(file: InputFile, reader: Reader, parts: Parts, locked: bool) -> S
         exported: Spec = file.format.module.read_project_lock(file, None, parts)
         return dataclasses.replace(exported, path=file.path)
     if file.format.is_lock:
-        return dataclasses.replace(_named_lock(Lock.parse(file), parts), path=file.path)
+        return dataclasses.replace(_named_lock(Lock.parse(file), parts if locked else Parts()), path=file.path)
     if parts.package or parts.all_packages:
         fix = "name the workspace's folder"
         raise bad_input(file.name or "the list of requirements", "only a workspace has members to choose from", fix)
@@ -270,21 +271,13 @@ def _read_file(file: InputFile, reader: Reader, parts: Parts, locked: bool) -> S
 
 def _named_lock(lock: Lock, parts: Parts) -> Spec:
     """Here the groups that are named take the place of the lock's default ones."""
-    if (
-        parts.groups
-        and not parts.no_groups
-        and not parts.no_install_project
-        and not (parts.package or parts.all_packages)
-    ):
-        return Spec(lock=lock, requires_python=lock.pylock.requires_python, extras=parts.extras, groups=parts.groups)
-    parts = dataclasses.replace(parts, no_default_groups=parts.no_default_groups or bool(parts.groups))
-    return locked_spec(lock, parts, lock.base)
+    return locked_spec(lock, parts, lock.base, keep_defaults=not parts.groups)
 
 
-def _overridden(spec: Spec, own: Reader, variables: Variables, options: SpecOptions, *, offline: bool = False) -> Spec:
+def _overridden(spec: Spec, own: Reader, variables: Variables, options: SpecOptions, *, locked: bool) -> Spec:
     """Add the caller's overrides, and put every override in place of the spec's own lines for that package."""
-    files, reader = as_strings(options.get("overrides")), Reader(variables, own.problems, None, offline=offline)
-    if files and spec.lock:
+    files, reader = as_strings(options.get("overrides")), Reader(variables, own.problems, None, offline=True)
+    if files and spec.lock and locked:
         raise bad_input("--overrides", f"{spec.lock.name} is installed as it is", "name what it was made from")
     for name in files:
         file = open_input(name)
