@@ -24,7 +24,14 @@ from envkit.formats.folder import PIP, SETUP_FILES, UV, Choice, Folder, unread_l
 from envkit.formats.lock import EVERY, Graph, Lock
 from envkit.formats.locked import lies_at, locked_spec
 from envkit.formats.parts import Parts
-from envkit.formats.pyproject import default_groups, listed, listed_groups, require_compatible, standardise
+from envkit.formats.pyproject import (
+    default_groups,
+    listed,
+    listed_groups,
+    require_compatible,
+    standardise,
+    stated_dependencies,
+)
 from envkit.formats.requirements_txt import Reader
 from envkit.formats.spec import Spec
 from envkit.formats.tool_uv import Listing, adopt_settings, as_editable, conflicts, lists_dynamically, with_uv_tables
@@ -122,6 +129,11 @@ def _from_sources(folder: Folder, choice: Choice, parts: Parts, reader: Reader) 
     own = [name for name in groups if name not in inherited]
     listings = [_listing(folder, document, choice, parts.extras, own, chosen) for document in chosen]
     listings += [listed_groups(workspace.root, inherited)] if inherited else []
+    for document in filter(lists_dynamically, everyone):
+        # Its metadata has these too. Read here, they have their lines, and an edit to their file is noticed.
+        stated = stated_dependencies(document, reader) if document.get(dict, "tool", "setuptools", "dynamic") else None
+        if stated and document in chosen:
+            listings.append(Listing(document, stated[""]))
     require_compatible(workspace, listings)
     spec = with_uv_tables(workspace, listings, reader)
     if choice.tool is UV and not conflicts(workspace.root, everyone):

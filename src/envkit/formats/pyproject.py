@@ -1,7 +1,9 @@
 """The dependencies, extras and groups of a pyproject.toml."""
 
 import dataclasses
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from packaging.utils import canonicalize_name
 
@@ -58,10 +60,42 @@ def listed(document: Document, extras: Sequence[str], groups: Sequence[str], *, 
     return Listing(document, [*itself, *(one for one in found if one.name != own)], extras, groups)
 
 
-def listed_groups(document: Document, groups: Sequence[str]) -> Listing:
-    """Groups alone, without their project's dependencies."""
+def listed_groups(document: Document, groups: Sequence[str], *, flat: bool = True) -> Listing:
+    """Groups alone, without their project's dependencies. If `flat`, `project[extra]` is what that extra lists."""
     found = [one for group in groups for one in _group(document, group)]
-    return Listing(document, [*_without_project(document, name_of(document) or ".", found)], (), groups)
+    return Listing(
+        document, [*_without_project(document, name_of(document) or ".", found)] if flat else found, (), groups
+    )
+
+
+def stated_dependencies(document: Document, reader: Reader) -> dict[str, list[Requirement]] | None:
+    """A project's requirements by extra, "" for none; or None if they cannot be told without running its backend.
+
+    Those that the backend only copies can: setuptools' `file`, and the lists of uv-dynamic-versioning.
+    """
+    if "project" not in document.data:
+        return None
+    dynamic, stated = document.get(list, "project", "dynamic"), {}
+    hooks = document.get(dict, "tool", "hatch", "metadata", "hooks")
+    copied = hooks["uv-dynamic-versioning"] if [*hooks] == ["uv-dynamic-versioning"] else {}
+    tables = {**copied, **document.get(dict, "tool", "setuptools", "dynamic")}
+    for key, empty in (("dependencies", list), ("optional-dependencies", dict)):
+        value = tables.get(key) if key in dynamic else document.get(empty, "project", key)
+        if value is None:
+            return None
+        for extra, items in ({"": value} if key == "dependencies" else value).items():
+            stated[str(canonicalize_name(extra))] = _copied(document, items, extra or key, reader)
+    return stated
+
+
+def _copied(document: Document, items: Any, key: str, reader: Reader) -> list[Requirement]:
+    if not isinstance(items, dict):
+        # Such a version pins a sibling, which has its source in any case.
+        return [*document.requirements((re.sub(r"[=~]= *\{\{.*?\}\}", "", str(item)) for item in items), key)]
+    own = Reader(Variables(), document.problems, None, offline=True)
+    _include(document, items.get("file", []), own)
+    reader.files += own.files
+    return own.requirements
 
 
 def groups_in(file: InputFile) -> list[str]:
@@ -113,6 +147,10 @@ def _read_dynamic(document: Document, reader: Reader) -> None:
     files = document.get(dict, "tool", "setuptools", "dynamic", "dependencies").get("file")
     if not files:
         raise _unlisted(document)
+    _include(document, files, reader)
+
+
+def _include(document: Document, files: object, reader: Reader) -> None:
     for name in map(str, files if isinstance(files, list) else [files]):
         try:
             reader.include(name, document.source, constraint=False)

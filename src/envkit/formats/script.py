@@ -3,9 +3,11 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from envkit._model.errors import bad_input
-from envkit.formats.detection import SCRIPT_START, InputFile
+from envkit.formats.commands import shown
+from envkit.formats.detection import SCRIPT_START, InputFile, open_input
 from envkit.formats.document import Document
 from envkit.formats.requirements_txt import Problems, Reader, Source, refuse_parts
 from envkit.formats.spec import Spec
@@ -19,6 +21,11 @@ def read_spec(file: InputFile, reader: Reader, extras: Sequence[str], groups: Se
     listed = list(document.requirements(document.get(list, "dependencies"), "dependencies"))
     spec = with_uv_tables(Workspace(document, {}), [Listing(document, listed)], reader)
     return dataclasses.replace(spec, requires_python=document.requires_python())
+
+
+def script_document(path: Path, problems: Problems) -> Document:
+    file = open_input(shown(path))
+    return _block(file.text, Source.of(file), problems)
 
 
 def _block(text: str, source: Source, problems: Problems) -> Document:

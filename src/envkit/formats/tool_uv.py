@@ -100,6 +100,15 @@ def conflicts(root: Document, members: Iterable[Document] = ()) -> list[frozense
     return found
 
 
+def source_choices(document: Document, workspace: Workspace, name: str) -> tuple[Document, list[Table]]:
+    """A package's sources, with the file that gives them. A member's own replace its root's."""
+    for owner in (document, workspace.root):
+        for written, entry in owner.get(dict, "tool", "uv", "sources").items():
+            if canonicalize_name(written) == name:
+                return owner, _tables(entry)
+    return document, []
+
+
 def is_virtual(document: Document) -> bool:
     return document.get(dict, "tool", "uv").get("package") is False
 

@@ -28,7 +28,7 @@ from envkit.formats.packages import Edges, filename_in, note
 from envkit.formats.parts import Parts
 from envkit.formats.pylock import lock_toml, new_pylock, parse_pylock
 from envkit.formats.spec import Spec
-from envkit.formats.workspace import name_of
+from envkit.formats.workspace import PYPROJECT, name_of
 
 Table = Mapping[str, Any]
 
@@ -51,7 +51,8 @@ def read_project_lock(file: InputFile, folder: Folder | None, parts: Parts) -> S
         if export.text:
             data = lock_toml(file._replace(text=export.text))
             pylock = parse_pylock({"packages": [], **data}, file.name)
-            origin = Origin(file.format, file.name, file.path, _command(file.path), universal=True)
+            sources = [script or file.path.with_name(PYPROJECT)]
+            origin = Origin(file.format, file.name, file.path, _command(file.path), sources, universal=True)
             return Spec(lock=Lock(pylock, where, origin=origin), requires_python=pylock.requires_python)
         if export.is_conflict:
             raise failure("conflict", file.name, f"{file.name}: {export.refusal}", "choose only one of them")
@@ -132,13 +133,17 @@ def read_lock(file: InputFile) -> Lock:
         default_groups=sorted(groups & {"dev"}),
     )
     script = _script_of(path)
-    folders = [folder_of(entry["source"]) or "." for entry in members.values()] or ["."]
+    # A member that is gone makes the lock stale, and a root need not be a member.
+    inner = (path.parent / (folder_of(entry["source"]) or ".") / PYPROJECT for entry in members.values())
+    projects = dict.fromkeys(
+        [path.with_name(PYPROJECT), *(Path(os.path.normpath(one)) for one in inner if one.exists())]
+    )
     origin = Origin(
         file.format,
         file.name,
         path,
         _command(path),
-        [script] if script else [Path(os.path.normpath(path.parent / f / "pyproject.toml")) for f in folders],
+        [script] if script else [*projects],
         [_edge(edge) for edge in recorded if edge["name"] not in members],
         extras=[EVERY],
         groups=[EVERY],

@@ -1,5 +1,6 @@
 """`check_lock`: is a lock in step with its sources, its targets and other locks? None of it uses the network."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import NoReturn
 
-from envkit._model.errors import InputError, bad_input
+from envkit._model.errors import EnvkitError, InputError, bad_input
 from envkit._model.files import StrPath
 from envkit._model.indexes import IndexSettings
 from envkit._model.overrides import replaced
@@ -27,6 +28,8 @@ from envkit.locks import staleness
 from envkit.locks.differences import differences
 from envkit.locks.projects import override_lines, recorded_selection
 from envkit.locks.scope import Scope, target_flags
+
+_MOST_SHOWN = 3
 
 
 def check_lock(
@@ -55,14 +58,13 @@ def check_lock(
     scope = _as_lock(lock, "the lock") or _refuse_as_lock(lock)
     declared = [targets] if isinstance(targets, Target) else list(targets)
     files, others = _sorted_out(scope, sources)
-    written = _read_sources(scope, files, as_strings(extras), as_strings(groups))
+    stale, _ = _out_of_date(scope, files, declared, as_strings(extras), as_strings(groups), alone=not others)
     relock = _relock(scope, files)
     lists_files = bool(scope.lock.conda) or any(package.files for package in scope.lock.packages)
     # Beside another lock, one that records no target may well be for another machine than this.
     installing = scope.installing(declared) if declared or scope.lock.targets or files or not others else []
     findings = [
-        *_stale(scope, written, declared, relock, alone=not others),
-        *staleness.conda_changes(scope, written.specs, relock),
+        *stale,
         *_uncovered(scope, installing, relock),
         *_unusable_on_gpu(scope, declared),
         *(finding for pair in combinations([scope, *others], 2) for finding in differences(*pair, declared)),
@@ -75,6 +77,56 @@ def check_lock(
     report = Report(findings)
     covered = installing if lists_files else []
     return Report(findings, _summary(scope, files, others, covered)) if report.ok else report
+
+
+def with_staleness(spec: Spec) -> Spec:
+    """Add a warning if the spec is a lock that its sources have moved on from, and those sources as files to watch."""
+    if spec.lock is None or spec.path is None:
+        return spec
+    findings: Sequence[Finding] = ()
+    scope = Scope.of(spec.lock)
+    watched: Sequence[Path] = scope.origin.sources
+    # A lock is often sent without its sources, and installs whatever state they are in.
+    if watched and all(map(os.path.exists, watched)):
+        with contextlib.suppress(EnvkitError):
+            findings, watched = _out_of_date(scope, watched, (), (), (), alone=True)
+    stale = [finding for finding in findings if finding.code == "lock-stale"]
+    lines = [finding.message for finding in stale[:_MOST_SHOWN]]
+    lines += [f"and {len(stale) - _MOST_SHOWN} more"] * (len(stale) > _MOST_SHOWN)
+    message = "\n".join([f"{scope.name} is out of date, and is installed as it is", *lines])
+    warnings = [Finding("lock-stale", "warning", scope.name, message, stale[0].fixes)] if stale else []
+    # A source that is a folder stands for its files, which are among the rest.
+    files = (path for path in (*spec.site_files, *watched) if not os.path.isdir(path))
+    return dataclasses.replace(spec, findings=(*spec.findings, *warnings), site_files=tuple(dict.fromkeys(files)))
+
+
+def _out_of_date(
+    scope: Scope,
+    files: Sequence[Path],
+    declared: Sequence[Target],
+    extras: Sequence[str],
+    groups: Sequence[str],
+    *,
+    alone: bool,
+) -> tuple[list[Finding], list[Path]]:
+    """How the lock and these sources differ, and every file that was read to tell."""
+    origin = scope.origin
+    if origin.format is Format.UV_LOCK and origin.path and origin.sources[0].resolve() in map(Path.resolve, files):
+        from envkit.locks.uv_staleness import uv_lock_changes
+
+        findings, read = uv_lock_changes(open_input(origin.path)._replace(name=origin.name), origin)
+        files = [path for path in files if path.resolve() not in map(Path.resolve, read)]
+        if not files:
+            return findings, read
+        # What the lock was made from is accounted for, so further files only need to be satisfied.
+        rest, more = _out_of_date(_pins_only(scope), files, declared, extras, groups, alone=alone)
+        return [*findings, *rest], [*read, *more]
+    written, relock = _read_sources(scope, files, extras, groups), _relock(scope, files)
+    findings = [
+        *_stale(scope, written, declared, relock, alone=alone),
+        *staleness.conda_changes(scope, written.specs, relock),
+    ]
+    return findings, [path for spec in written.specs.values() for path in (*spec.files, *spec.site_files)]
 
 
 def default_python(path: StrPath) -> str | None:
