@@ -114,7 +114,7 @@ class _Progress(logging.Handler):
         if self._spinner is None:
             self._spinner = Console(stderr=True).status("")
             self._spinner.start()
-        if record.levelno > logging.INFO:
+        if record.levelno > logging.INFO or hasattr(record, "lasting"):
             self._spinner.console.print(Text(line), soft_wrap=True)
         else:
             self._spinner.update(Text(line))

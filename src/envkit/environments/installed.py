@@ -20,6 +20,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from envkit._model.errors import failure
+from envkit._model.overrides import replaced
 from envkit._model.releases import Metadata
 from envkit._model.secrets import url_identity, without_logins
 from envkit._model.spec import Parent, Requirement
@@ -29,6 +30,7 @@ from envkit._store.entries import Verify
 from envkit._store.inventory import file_sha256
 from envkit.environments.env import Env
 from envkit.environments.records import Claim, read_claims
+from envkit.formats.spec import Spec
 
 _SEEDS = {"pip", "setuptools", "wheel"}
 _PRINT_PATH = "import json, sys; print(); print('PATH', json.dumps(sys.path))"
@@ -49,8 +51,14 @@ class Installed:
                     self._folders.setdefault(canonicalize_name(folder.stem.partition("-")[0]), folder)
         self._used: set[str] = set()
 
-    def unmet(self, requirements: Sequence[Requirement], constraints: Sequence[Requirement]) -> list[str]:
-        """Why the requirements, their extras and all their dependencies are not satisfied; empty if they are."""
+    def unmet(
+        self, requirements: Sequence[Requirement], constraints: Sequence[Requirement], spec: Spec | None = None
+    ) -> list[str]:
+        """Why the requirements, their extras and all their dependencies are not satisfied; empty if they are.
+
+        `spec` may override dependencies, or leave them out.
+        """
+        spec = spec or Spec()
         pending = deque(item for item in requirements if item.applies_to(self._target))
         reasons, followed = [], set[tuple[str, str]]()
         while pending:
@@ -60,10 +68,15 @@ class Installed:
                 reasons.append(reason)
                 continue
             self._used.add(name)
-            for extra in sorted({"", *wanted.extras}):
+            for extra in () if spec.no_deps else sorted({"", *wanted.extras}):
                 if (name, extra) not in followed:
                     followed.add((name, extra))
-                    pending.extend(item for item in self._dependencies(name) if item.applies_to(self._target, extra))
+                    needs = (item for item in self._dependencies(name) if item.applies_to(self._target, extra))
+                    pending.extend(
+                        one
+                        for one in replaced(needs, spec.overrides, spec.excluded)
+                        if one.applies_to(self._target, extra)
+                    )
         binding = (item for item in constraints if item.name in self._used and item.applies_to(self._target))
         reasons += filter(None, (self._against(item.name, item) for item in binding))
         return list(dict.fromkeys(reasons))

@@ -77,7 +77,7 @@ def _shortcomings(
     else:
         reasons = conda.unmet(interpreter.prefix, spec.dependencies_on(target)) if spec.is_conda else []
         imposed = () if spec.is_conda else spec.site_constraints  # conda's packages are not pip's to constrain
-        reasons += installed.unmet(spec.requirements, [*spec.constraints, *imposed])
+        reasons += installed.unmet(spec.requirements, [*spec.constraints, *imposed], spec)
     reasons += installed.unmet(added, ())
     reasons = reasons or installed.damage(request.verify)
     if not reasons and request.smoke:

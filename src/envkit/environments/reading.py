@@ -72,6 +72,10 @@ def _read_spec(request: Request) -> Reading:
     if isinstance(request.spec, str) and sniff(request.spec) is Format.BUNDLE:
         return _read_bundle(request, request.spec)
     spec = read_spec(request.spec, **request.options)
+    if spec.lock:
+        from envkit.locks.checking import with_staleness
+
+        spec = with_staleness(spec)
     paths = [*map(str, (*spec.files, *spec.site_files))]
     texts = [Input.observe(_kind(path), path) for path in paths if os.path.isfile(path) or not os.path.exists(path)]
     if isinstance(request.spec, str):

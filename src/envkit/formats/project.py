@@ -126,8 +126,10 @@ def _from_sources(folder: Folder, choice: Choice, parts: Parts, reader: Reader) 
     # A member can have its root's groups too, but only by asking.
     shared = {*map(canonicalize_name, workspace.root.get(dict, "dependency-groups"))} - offered
     inherited = [name for name in parts.chosen_groups((), shared) if name in shared]
-    own = [name for name in groups if name not in inherited]
-    listings = [_listing(folder, document, choice, parts.extras, own, chosen) for document in chosen]
+    own = tuple(name for name in groups if name not in inherited)
+    listings = [
+        _listing(folder, document, choice, dataclasses.replace(parts, groups=own), chosen) for document in chosen
+    ]
     listings += [listed_groups(workspace.root, inherited)] if inherited else []
     for document in filter(lists_dynamically, everyone):
         # Its metadata has these too. Read here, they have their lines, and an edit to their file is noticed.
@@ -149,14 +151,7 @@ def _from_sources(folder: Folder, choice: Choice, parts: Parts, reader: Reader) 
     )
 
 
-def _listing(
-    folder: Folder,
-    document: Document,
-    choice: Choice,
-    extras: Sequence[str],
-    groups: Sequence[str],
-    chosen: Sequence[Document],
-) -> Listing:
+def _listing(folder: Folder, document: Document, choice: Choice, parts: Parts, chosen: Sequence[Document]) -> Listing:
     """What one of the `chosen` members gives. It takes the extras and groups that it has, or that none has."""
 
     def own(names: Sequence[str], *table: str) -> list[str]:
@@ -170,9 +165,10 @@ def _listing(
 
     is_package = _is_package(folder, document, choice)
     computed = lists_dynamically(document) or (is_package and "project" not in document.data)
-    extras, groups = own(extras, "project", "optional-dependencies"), own(groups, "dependency-groups")
+    extras, groups = own(parts.extras, "project", "optional-dependencies"), own(parts.groups, "dependency-groups")
     listing = listed(document, extras, groups, whole=computed)
-    itself = [as_editable(document)] * (is_package and not computed)
+    is_left_out = parts.no_install_project and document is _target(folder, parts)
+    itself = [as_editable(document)] * (is_package and not computed and not is_left_out)
     return listing._replace(requirements=[*listing.requirements, *itself])
 
 

@@ -30,6 +30,7 @@ from envkit.formats.reading import SpecLike, read_spec
 from envkit.formats.selection import Selection
 from envkit.formats.spec import Spec
 from envkit.locks import markers
+from envkit.locks.checking import with_staleness
 from envkit.locks.pip import builder
 from envkit.locks.resolving import lock_spec, this_machine
 from envkit.shipping.wheels import gather_wheels
@@ -63,7 +64,8 @@ def bundle(
         >>> bundle("pylock.toml", "job.envkit", target=Target("3.11", "manylinux_2_28_x86_64"))
         PosixPath('job.envkit')
     """
-    path, loaded = Path(output), read_spec(spec, **options)
+    path, loaded = Path(output), with_staleness(read_spec(spec, **options))
+    log_findings(logger, loaded.findings)
     is_replaceable = path.is_file() and (sniff(str(path)) is Format.BUNDLE or not path.stat().st_size)
     if os.path.exists(path) and not is_replaceable:
         raise bad_input(path, "it exists, and is not a bundle", "give the bundle a name that ends in .envkit")
