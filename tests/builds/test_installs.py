@@ -11,12 +11,13 @@ from tests.support.index import _Handler
 from tests.support.packages import make_wheel
 
 
+@pytest.mark.integration
 def test_a_missing_find_links_folder_does_not_stop_an_install(index):
     index.add("alpha", sdist=True)
     assert version(ensured(resolve(["alpha"]), find_links="gone")) == "1.0"
 
 
-@pytest.mark.parametrize("from_bundle", [False, True])
+@pytest.mark.parametrize("from_bundle", [pytest.param(False, marks=pytest.mark.integration), True])
 def test_a_home_that_cannot_be_written(index, monkeypatch, from_bundle):
     index.add("alpha", sdist=not from_bundle)
     spec = bundle(["alpha"], "job.envkit") if from_bundle else ["alpha"]
@@ -30,7 +31,7 @@ def test_threads_that_start_uv_together_find_pythons_settings_complete():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@pytest.mark.parametrize("direct", [True, False])
+@pytest.mark.parametrize("direct", [True, pytest.param(False, marks=pytest.mark.integration)])
 def test_a_build_label_in_the_file_name_alone(index, direct):
     wheel = make_wheel(index.folder, "alpha", "2.8")
     wheel = index.publish("alpha", wheel.rename(wheel.with_name("alpha-2.8+cu12torch2.4-py3-none-any.whl")))

@@ -22,6 +22,7 @@ def tool(index):
     publish(index, needs=["tool"], on_build="import tool", value="tool.__version__")
 
 
+@slow
 def test_build_constraints_are_watched_and_recorded(tool):
     spec, options = write("requirements.txt", "alpha"), {"build_constraints": write("build.txt", "tool<2")}
     assert value(ensured(spec, **options)) == "1.0"

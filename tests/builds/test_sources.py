@@ -73,6 +73,7 @@ def test_a_wheel_serves_only_under_the_same_build_variables(index, monkeypatch, 
     assert len(builds()) == 2
 
 
+@pytest.mark.integration
 def test_a_token_in_an_archives_path_reaches_no_cache(index, monkeypatch):
     archive = publish(index)
     (index.folder / "t0ken-in-the-path").mkdir()

@@ -63,6 +63,7 @@ def test_the_cache_is_where_uv_itself_keeps_it(monkeypatch):
         )
 
 
+@pytest.mark.integration
 def test_each_phrase(index):
     wheel = index.add("alpha")
     line, pinned = f"alpha @ {index.file_url(wheel)}", write("hashed.txt", f"alpha==1.0 --hash=sha256:{'0' * 64}")

@@ -30,7 +30,7 @@ from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.temporary import temporary_folder
 from envkit._model.urls import Reference, local_path
-from envkit._uv import builds as sources
+from envkit._uv.builds import metadata as sources
 from envkit._uv.builds.sources import Source
 
 logger = logging.getLogger(__name__)

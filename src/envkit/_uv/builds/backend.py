@@ -16,9 +16,6 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from envkit._faults import wording
-from envkit._faults.builds import judge_build
-from envkit._faults.evidence import Package
 from envkit._model.builds import Recipe
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.files import MEGABYTE, StrPath, read_text
@@ -86,7 +83,7 @@ class Backend:
 
     def wheel(self) -> Path:
         """Build a wheel, which for an editable source is an editable one."""
-        options = [*self._common, "--build-constraints", self._constraints()]
+        options = [*self._common, *self._constraints("--build-constraints")]
         options += [f"--config-setting={setting}" for setting in self._recipe.config_settings]
         options += ["--no-build-isolation"] * (not self._recipe.isolated)
         options += ["--no-sources"] * (self._source.project is None and not self._source.vcs)
@@ -134,7 +131,12 @@ class Backend:
         packages.mkdir(parents=True)
         if wanted:
             Path(self._scratch, "present.txt").write_text("\n".join(present), encoding="utf-8")
-            arguments = ("--target", packages, "--constraints", self._constraints(), "--excludes", "present.txt")
+            arguments: tuple[StrPath, ...] = (
+                "--target",
+                packages,
+                *self._constraints("--constraints"),
+                *["--excludes", "present.txt"] * bool(present),
+            )
             self._uv("pip", "install", *self._common, *arguments, "--requirements", "-", stdin="\n".join(wanted))
         shutil.copyfile(Path(__file__).with_name("_inside.py"), self._inside / "sitecustomize.py")
         path = self._environ.get("PATH", os.defpath)
@@ -150,12 +152,12 @@ class Backend:
             raise self._build_failed("the [build-system] table of its pyproject.toml is malformed")
         return system
 
-    def _constraints(self) -> str:
+    def _constraints(self, flag: str) -> list[str]:
         """An extra dependency also binds the copy of it that the project itself asks for."""
         extra = (_as_constraint(line) for line in self._recipe.extra_dependencies)
         lines = [*self._recipe.constraints, *filter(None, extra)]
-        Path(self._scratch, "constraints.txt").write_text("\n".join(["#", *lines]), encoding="utf-8")
-        return "constraints.txt"  # uv splits this argument at spaces
+        Path(self._scratch, "constraints.txt").write_text("\n".join(lines), encoding="utf-8")
+        return [flag, "constraints.txt"] if lines else []  # uv would split a whole path at its spaces
 
     def _editable_wheel(self, options: Sequence[str]) -> Path:
         """`uv build` makes none. An install does, and leaves it in uv's cache."""
@@ -236,6 +238,10 @@ class Backend:
         return self._build_failed(output)
 
     def _build_failed(self, output: str) -> EnvkitError:
+        from envkit._faults import wording  # which an install of wheels does without
+        from envkit._faults.builds import judge_build
+        from envkit._faults.evidence import Package
+
         subject, name = self._source.subject, self._source.name
         cause = judge_build(output, Package(name or subject), isolated=self._recipe.isolated)
         told = f": {wording.describe(cause)}" if cause else ""
