@@ -17,7 +17,8 @@ def test_a_missing_find_links_folder_does_not_stop_an_install(index):
     assert version(ensured(resolve(["alpha"]), find_links="gone")) == "1.0"
 
 
-@pytest.mark.parametrize("from_bundle", [pytest.param(False, marks=pytest.mark.integration), True])
+@pytest.mark.integration
+@pytest.mark.parametrize("from_bundle", [False, True])
 def test_a_home_that_cannot_be_written(index, monkeypatch, from_bundle):
     index.add("alpha", sdist=not from_bundle)
     spec = bundle(["alpha"], "job.envkit") if from_bundle else ["alpha"]
@@ -39,6 +40,7 @@ def test_a_build_label_in_the_file_name_alone(index, direct):
     assert version(ensured("pylock.toml")) == version(ensured(bundle("pylock.toml", "job.envkit"))) == "2.8"
 
 
+@pytest.mark.integration
 def test_a_refresh_follows_an_address_that_allowed_caching(index, monkeypatch):
     reply = _Handler.reply
 

@@ -103,6 +103,7 @@ def test_bad_settings(setting):
     assert "damaged" in refusal(write("pylock.toml", lock)).message
 
 
+@slow
 def test_a_locks_no_index_holds_for_build_dependencies(index):
     index.add("tool", "2.0")
     os.makedirs("job/wheels")
