@@ -310,6 +310,6 @@ def _open(spec: StrPath | Sequence[str]) -> InputFile:
 
 
 def _download(url: str, settings: IndexSettings) -> bytes:
-    from envkit._index.fetch import fetch_include  # few specs need it, and it is slow to import
+    from envkit._index.downloads import fetch_include  # few specs need it, and it is slow to import
 
     return fetch_include(url, settings)

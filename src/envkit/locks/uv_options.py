@@ -10,10 +10,9 @@ from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from envkit._model.files import MEGABYTE, read_text
+from envkit._model.files import MEGABYTE, parse_toml, read_text
 from envkit._model.indexes import default_index
 from envkit._model.secrets import storable_url
-from envkit._model.toml import parse_toml
 from envkit.formats.document import Document
 from envkit.formats.reading import site_spec
 from envkit.formats.settings import upload_limit

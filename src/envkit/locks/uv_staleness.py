@@ -13,10 +13,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from envkit._model.errors import bad_input
+from envkit._model.files import parse_toml
 from envkit._model.report import Finding
 from envkit._model.spec import Requirement
 from envkit._model.text import join_words
-from envkit._model.toml import parse_toml
 from envkit._model.urls import Reference, local_path
 from envkit.formats.detection import InputFile
 from envkit.formats.document import Document, conditional

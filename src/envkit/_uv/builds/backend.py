@@ -18,11 +18,10 @@ from packaging.utils import canonicalize_name
 
 from envkit._model.builds import Recipe
 from envkit._model.errors import EnvkitError, failure
-from envkit._model.files import MEGABYTE, StrPath, read_text
+from envkit._model.files import MEGABYTE, StrPath, parse_toml, read_text
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
 from envkit._model.temporary import remove_tree
-from envkit._model.toml import parse_toml
 from envkit._uv import messages
 from envkit._uv.builds.cache import Against
 from envkit._uv.builds.git import OTHER_REPOSITORY

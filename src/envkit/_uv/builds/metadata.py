@@ -12,15 +12,14 @@ from typing import IO
 
 from packaging.version import Version
 
-from envkit._index.http import Client
+from envkit._index.downloads import Client
 from envkit._index.metadata import downloaded, header_block
 from envkit._model.builds import BuildSettings
 from envkit._model.errors import error_for
-from envkit._model.files import MEGABYTE, read_text
+from envkit._model.files import MEGABYTE, parse_toml, read_text
 from envkit._model.indexes import IndexSettings
 from envkit._model.releases import File
 from envkit._model.report import Report
-from envkit._model.toml import parse_toml
 from envkit._uv.builds.backend import Builder, MissingModuleError
 from envkit._uv.builds.cache import WheelCache
 from envkit._uv.builds.sources import Download, Source, stated_name
