@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from envkit import EnvkitError, Lock, capture, check_lock, ensure_env, explain, resolve
-from envkit._model.secrets import redact, storable_url
+from envkit._model.secrets import as_first_stored, redact, storable_url
 from envkit.formats.variables import Variables
 from tests.support.machine import codes, envkit
 from tests.support.packages import make_project, make_sdist, make_wheel
@@ -50,6 +50,11 @@ def test_another_path_or_query_is_another_environment(builds, monkeypatch, addre
         written = address.replace("{file}", "b-1.0-py3-none-any.whl").replace("{value}", build)
         Path("requirements.txt").write_text(f"b @ {builds}/{written}")
         assert installed("requirements.txt")[1] == build
+
+
+def test_an_entrys_key_spells_an_address_as_the_first_release_did():
+    url = "https://example.org/${DL_TOKEN}/b.zip?private_token=%s&auth=${CI_TOKEN}"
+    assert as_first_stored(url % "${GL}") == url % "****"
 
 
 def test_check_sees_another_query(builds):

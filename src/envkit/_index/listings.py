@@ -22,8 +22,6 @@ from envkit._model.report import Report
 from envkit._model.secrets import as_written, is_masked, storable_link, storable_url, url_identity
 from envkit._model.urls import local_path, url_filename
 
-__all__ = ["linked_files", "listing_at", "named_file", "project_listing"]
-
 logger = logging.getLogger(__name__)
 
 LARGEST_LISTING = 100 * MEGABYTE

@@ -3,10 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from envkit._model.secrets import redact, storable_url, usable_url
-
-__all__ = ["counted", "join_some", "join_words", "printable", "redact", "storable_url", "usable_url"]
-
 # Left for `re` to compile on first use: a reuse seldom needs it, and counts every millisecond.
 _UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 
