@@ -144,7 +144,8 @@ def _package_identity(package: Package) -> tuple[object, ...]:
     file = source_file(package)
     assert file
     origin = (as_first_stored(file.url or file.path or ""), package.archive.subdirectory) if package.archive else ()
-    return package.name, file.hashes.get("sha256") or sorted(file.hashes.items()), *origin
+    content = file.hashes.get("sha256") or sorted(file.hashes.items())
+    return package.name, content or storable_url(file.url or file.path or ""), *origin
 
 
 def project_input(package: Package) -> Input:

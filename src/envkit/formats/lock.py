@@ -27,6 +27,7 @@ from envkit.formats.packages import Edges, LockedPackage, absolute_path, noted, 
 from envkit.formats.selection import Gap, Selection, choose_file, conda_gaps, why_no_wheel
 
 EVERY = "*"  # among extras or groups, all of them
+EVERY_MEMBER = "**"  # among groups, the members of a workspace that its root does not need
 
 
 class Graph(NamedTuple):
@@ -58,6 +59,9 @@ class Origin:
     exact: bool = False
     universal: bool = False
     conflicts: bool = False
+    exclusive: Sequence[
+        frozenset[tuple[str, str]]
+    ] = ()  # where the lock says which: sets of ("extra" or "group", name)
     source_hash: str = ""
     python: str | None = None
     # For a lock made in memory, where every path is absolute: the folders and files that stay so when it is written.
@@ -352,7 +356,7 @@ class Lock:
         chosen = []
         for kind, wanted, offered in (("extra", extras, self.extras), ("group", groups, self.groups)):
             names = set(_names(*([wanted] if isinstance(wanted, str) else wanted)))
-            for name in sorted(names - {*offered, EVERY}):
+            for name in sorted(names - {*offered, EVERY, EVERY_MEMBER}):
                 kind = "environment" if self.environments else "category" if self.conda else kind
                 raise bad_input(name, f"the lock has no such {kind}; it has {join_words(offered) or 'none'}")
             chosen.append(frozenset(names.union(offered) if EVERY in names else names))
@@ -403,6 +407,9 @@ def _walk(
 
 
 def _allows(edge: Requirement, package: LockedPackage) -> bool:
+    sources = noted(package.entry, "source") if edge.url else ()  # of a version that the lock has from several
+    if sources and edge.url not in sources:
+        return False
     return package.version is None or edge.specifier.contains(package.version, True)
 
 

@@ -80,10 +80,11 @@ def stated_dependencies(document: Document, reader: Reader) -> dict[str, list[Re
     copied = hooks["uv-dynamic-versioning"] if [*hooks] == ["uv-dynamic-versioning"] else {}
     tables = {**copied, **document.get(dict, "tool", "setuptools", "dynamic")}
     for key, empty in (("dependencies", list), ("optional-dependencies", dict)):
-        value = tables.get(key) if key in dynamic else document.get(empty, "project", key)
+        value: Any = tables.get(key) if key in dynamic else document.get(empty, "project", key)
         if value is None:
             return None
-        for extra, items in ({"": value} if key == "dependencies" else value).items():
+        by_extra: Mapping[str, Any] = {"": value} if key == "dependencies" else value
+        for extra, items in by_extra.items():
             stated[str(canonicalize_name(extra))] = _copied(document, items, extra or key, reader)
     return stated
 

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -22,7 +23,7 @@ from envkit._uv.export import export_lock
 from envkit.formats.commands import argument, in_folder
 from envkit.formats.detection import InputFile
 from envkit.formats.folder import Folder
-from envkit.formats.lock import EVERY, Graph, Lock, Origin
+from envkit.formats.lock import EVERY, EVERY_MEMBER, Graph, Lock, Origin
 from envkit.formats.locked import locked_spec
 from envkit.formats.packages import Edges, filename_in, note
 from envkit.formats.parts import Parts
@@ -69,6 +70,12 @@ def _walked(file: InputFile, folder: Folder | None, parts: Parts) -> Spec:
     target = parts.package or (name_of(folder.document) if folder else _root_name(members))
     if target and target not in members:
         raise bad_input(target, f"the workspace has no such member; it has {join_words(members) or 'none'}")
+    if target and lock.origin.conflicts and not parts.all_packages:
+        # Markers here know a group by its name alone, so another member's must not pass for the chosen one's.
+        others = rf"'group-(?!{len(target)}-{re.escape(target)}-)\d+-[^']*'"
+        file = file._replace(text=re.sub(others, "'group-0--of-another-member'", file.text))
+        lock, data = Lock.parse(file), lock_toml(file)
+        members, manifest = members_in(data), data.get("manifest", {})
     defaults = members.get(target, manifest).get("default-groups", ["dev"])
     if folder:
         document = folder.workspace.members.get(target, folder.document)
@@ -124,13 +131,15 @@ def read_lock(file: InputFile) -> Lock:
     extras.update(name for one in declared for name in one.get("provides-extras", []))
     groups = {*unowned_groups, *(name for one in declared for name in one.get("requires-dev", {}))}
     groups.update(name for one in members.values() for name in one.get("dev-dependencies", {}))
+    counts = Counter(entry["name"] for entry in entries)
+    defaults = members.get(_root_name(members), manifest).get("default-groups", ["dev"])
     pylock = new_pylock(
-        [*map(_package, entries)],
+        [_package(entry, is_split=counts[entry["name"]] > 1) for entry in entries],
         requires_python=SpecifierSet(data["requires-python"]),
         environments=[*map(lock_marker, data.get("supported-markers", []))],
         extras=sorted(extras),
         dependency_groups=sorted(groups),
-        default_groups=sorted(groups & {"dev"}),
+        default_groups=sorted(groups if defaults == "all" else groups.intersection(defaults)),
     )
     script = _script_of(path)
     # A member that is gone makes the lock stale, and a root need not be a member.
@@ -151,6 +160,10 @@ def read_lock(file: InputFile) -> Lock:
         exact=True,
         universal=True,
         conflicts=bool(data.get("conflicts")),
+        exclusive=[
+            frozenset((kind, item[kind]) for item in items for kind in ("extra", "group") if kind in item)
+            for items in data.get("conflicts", ())
+        ],
     )
     graph = Graph([*_roots(manifest, members, _root_name(members), others=True)], [*map(_edges, entries)])
     return Lock(pylock, path.parent, graph=graph, origin=origin)
@@ -172,12 +185,12 @@ def lock_marker(text: str) -> Marker:
 
 
 def _roots(manifest: Table, members: Table, target: str, *, others: bool) -> Iterator[Requirement]:
-    """As `uv sync` has it: the member `target`, or else all. The `others` come with the group `EVERY`, for a check."""
+    """As `uv sync` has it: the member `target`, or else all. The `others` come with `EVERY_MEMBER`, for a check."""
     yield from map(_edge, manifest.get("requirements", []))
     for group, edges in manifest.get("dependency-groups", {}).items():
         yield from (_edge(edge, f"'{group}' in dependency_groups") for edge in edges)
     for name, entry in members.items():
-        scope = [f"'{EVERY}' in dependency_groups"] if target not in ("", name) else []
+        scope = [f"'{EVERY_MEMBER}' in dependency_groups"] if target not in ("", name) else []
         if scope and not others:
             continue
         yield _edge({"name": name}, *scope)
@@ -206,7 +219,12 @@ def _edge(edge: Table, *conditions: str) -> Requirement:
         SpecifierSet(f"=={edge['version']}" if "version" in edge else ""),
         frozenset(map(canonicalize_name, edge.get("extra") or edge.get("extras") or ())),
         lock_marker(markers) if markers else None,
+        _source_key(edge["source"]) if "source" in edge else None,
     )
+
+
+def _source_key(source: Table) -> str:
+    return str(sorted(source.items()))
 
 
 def _edges(entry: Table) -> Edges:
@@ -218,14 +236,14 @@ def _edges(entry: Table) -> Edges:
     return {extra: [*map(_edge, members)] for extra, members in edges.items()}
 
 
-def _package(entry: Table) -> Package:
+def _package(entry: Table, *, is_split: bool) -> Package:
     source = entry["source"]
     forks = " or ".join(f"({marker})" for marker in entry.get("resolution-markers", []))
     return Package(
         name=canonicalize_name(entry["name"]),
         version=Version(entry["version"]) if "version" in entry else None,
         marker=lock_marker(forks) if forks else None,
-        tool=note(not_installed=["virtual"] if "virtual" in source else []),
+        tool=note(not_installed=["virtual"] if "virtual" in source else [], source=[_source_key(source)] * is_split),
         **_source(entry, source),
     )
 

@@ -1,7 +1,7 @@
 """What a check holds a lock to: the machines that it is judged on, and the entries that each of them gets."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,7 +15,8 @@ from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import join_some, join_words
 from envkit.formats.commands import argument
-from envkit.formats.lock import EVERY, Lock, Origin
+from envkit.formats.detection import Format
+from envkit.formats.lock import EVERY_MEMBER, Lock, Origin
 from envkit.formats.packages import LockedPackage
 
 _MINORS = range(6, 17)
@@ -62,9 +63,14 @@ class Scope:
     def choices(self) -> list[tuple[frozenset[str], frozenset[str]]]:
         """The choices of extras and groups that between them reach every entry. The first is the default one."""
         lock, none = self.lock, frozenset[str]()
-        extras, groups = frozenset(lock.extras), frozenset([*lock.groups, EVERY])
+        extras, groups = (
+            frozenset(lock.extras),
+            frozenset([*lock.groups, *[EVERY_MEMBER] * (self.origin.format is Format.UV_LOCK)]),
+        )
         has_parts = lock.graph or lock.pylock.extras or lock.pylock.dependency_groups
         choices = [(none, frozenset(lock.pylock.default_groups or ())), *([(extras, groups)] if has_parts else [])]
+        if self.origin.exclusive:
+            return [choices[0], *dict.fromkeys(_compatible(extras, groups, self.origin.exclusive))]
         if self.origin.conflicts:
             choices += [(frozenset([extra]), groups) for extra in sorted(extras)]
             choices += [(frozenset([extra]), none) for extra in sorted(extras)]
@@ -120,6 +126,22 @@ class Scope:
         if self.origin.universal and not declared:
             return [*filter(self.is_meant_for, sample())] or self.installing()
         return self.installing(declared)
+
+
+def _compatible(
+    extras: frozenset[str], groups: frozenset[str], exclusive: Sequence[frozenset[tuple[str, str]]]
+) -> Iterator[tuple[frozenset[str], frozenset[str]]]:
+    """For each extra or group that rules others out, a choice of it and of as many more as go with it."""
+    parts = sorted([*(("extra", name) for name in extras), *(("group", name) for name in groups)])
+    for first in [part for part in parts if any(part in items for items in exclusive)] or parts[:1]:
+        chosen = {first}
+        for part in parts:
+            if not any(part in items and (items & chosen) - {part} for items in exclusive):
+                chosen.add(part)
+        yield (
+            frozenset(n for n in extras if ("extra", n) in chosen),
+            frozenset(n for n in groups if ("group", n) in chosen),
+        )
 
 
 def sample() -> list[Target]:

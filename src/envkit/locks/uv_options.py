@@ -17,6 +17,8 @@ from envkit.formats.document import Document
 from envkit.formats.reading import site_spec
 from envkit.formats.settings import upload_limit
 from envkit.formats.tool_uv import conflicts, environments
+from envkit.formats.uv_settings import read_uv_site
+from envkit.formats.variables import Variables
 from envkit.formats.workspace import Workspace
 from envkit.locks.uv_requirements import Table, index_source, machines, versions_around
 
@@ -32,9 +34,14 @@ _MODES = {
 
 
 def settings_of(root: Document) -> dict[str, Any]:
-    """[tool.uv], with what a uv.toml beside it and uv's variables say in its place."""
-    path, settings = root.folder / "uv.toml", dict(root.get(dict, "tool", "uv"))
-    settings |= parse_toml(read_text(path, limit=10 * MEGABYTE), path) if os.path.isfile(path) else {}
+    """[tool.uv] over the machine's uv.toml, with what a uv.toml beside it and uv's variables say in its place."""
+
+    def read(path: Path) -> Table:
+        return parse_toml(read_text(path, limit=10 * MEGABYTE), path) if os.access(path, os.R_OK) else {}
+
+    machine = (item for path in reversed(read_uv_site(Variables(), None, {}).files) for item in read(path).items())
+    settings = {key: value for key, value in machine if key in _MODES or key.startswith("exclude-newer")}
+    settings |= {**root.get(dict, "tool", "uv"), **read(root.folder / "uv.toml")}
     for key in (*_MODES, "exclude-newer"):
         if value := os.environ.get(f"UV_{key.upper().replace('-', '_')}"):
             settings[key] = value
@@ -70,7 +77,12 @@ def changes(lock: Table, settings: Table, workspace: Workspace, folder: Path) ->
         ),
         "conflicts": _other_conflicts(lock.get("conflicts", ()), workspace),
     }
-    yield from ((key, f"was made with another tool.uv.{key} than the project has") for key in differs if differs[key])
+    held = {key: options.get(name) for key, (name, _) in _MODES.items()} | {
+        "exclude-newer": span or options.get("exclude-newer")
+    }
+    for key in (key for key in differs if differs[key]):
+        values = f": {held[key] or 'none'}, not {settings.get(key, 'none')}" if key in held else ""
+        yield key, f"was made with another tool.uv.{key} than the project has{values}"
     yield from _lost_indexes(lock, settings, workspace, folder)
 
 
@@ -147,7 +159,7 @@ def _other_conflicts(sets: Iterable[Iterable[Table]], workspace: Workspace) -> b
     def included(start: Item) -> set[Item]:
         found, member = [start], workspace.members.get(start[0])
         groups = (
-            {canonicalize_name(key): one for key, one in member.get(dict, "dependency-groups").items()}
+            {str(canonicalize_name(key)): one for key, one in member.get(dict, "dependency-groups").items()}
             if member
             else {}
         )

@@ -121,7 +121,7 @@ def machines(markers: Iterable[Marker], python: SpecifierSet) -> Iterator[dict[s
     choices += [[{variable: word} for word in ("0", *sorted(found))] for variable, found in words.items()]
     usual = Target().marker_environment()
     for parts in islice(product(*choices), _MOST_MACHINES):
-        yield {**usual, **{key: value for part in parts for key, value in part.items()}}  # type: ignore[dict-item]
+        yield {**usual, **{key: value for part in parts for key, value in part.items()}}
 
 
 def versions_around(texts: Iterable[str]) -> list[Version]:
