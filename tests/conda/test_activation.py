@@ -100,7 +100,7 @@ def test_real_packages_get_the_variables_that_micromamba_gives(conda_forge, monk
             ours = env.run(["python", "-c", _DUMP], capture_output=True, check=True)
             command = ["micromamba", "run", "-p", env.path, "python", "-c", _DUMP]
             theirs = variables(subprocess.run(command, capture_output=True, check=True))
-        own = ("PATH", "PYTHONNOUSERSITE", "CONDA_SHLVL", "CONDA_DEFAULT_ENV", "CONDA_PROMPT_MODIFIER", "PS1")
+        own = ("PATH", "PYTHONNOUSERSITE", "CONDA_SHLVL", "CONDA_DEFAULT_ENV", "CONDA_PROMPT_MODIFIER", "LC_ALL")
         theirs = {name: value for name, value in theirs.items() if name not in own and not name.startswith("MAMBA_")}
         assert (env.origin, variables(ours, own)) == ("reused", theirs)
         assert theirs["PROJ_DATA"] == f"{env.path}/share/proj"

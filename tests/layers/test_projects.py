@@ -16,6 +16,7 @@ def test_an_edit_rebuilds_only_the_projects_layer(published):
     lower = (site(first) / "runner").resolve().parents[3]
     before = snapshot(lower)
     Path("app/src/app/__init__.py").write_text("__version__ = 'edited'\n")
+    published.close()  # and nothing is resolved
     second = ensured(["./app"])
     assert snapshot(lower) == before
     assert (second.origin, version(second, "app"), version(first, "app")) == ("built", "edited", "1.0")
@@ -34,6 +35,14 @@ def test_a_project_stored_flat_is_reused_and_has_the_layered_digest(published, m
     layered = ensured([line], store="other")
     assert len(list_envs(store="other")) == 2
     assert layered.fingerprint().digest == flat.fingerprint().digest
+
+
+@pytest.mark.integration
+def test_an_edit_to_what_a_project_requires_is_resolved(published):
+    make_project("app", "app", requires=["core"])
+    ensured(["./app"])
+    make_project("app", "app", requires=["plugin"])
+    assert version(ensured(["./app"]), "plugin") == "1.0"
 
 
 @pytest.mark.integration

@@ -22,6 +22,7 @@ from envkit._store.locking import Deadline
 from envkit.environments.additions import beside_projects
 from envkit.environments.addresses import located
 from envkit.environments.bases import Ground, LayerPinMemory, noting_base, open_base
+from envkit.environments.edits import noting_projects, only_code_changed
 from envkit.environments.pins import PinMemory, Pins
 from envkit.environments.plan import local_input, make_plan, project_input
 from envkit.environments.pythons import choose_python
@@ -105,15 +106,23 @@ def _pins(
     memory = LayerPinMemory(request.store, spec, target, ground) if ground else PinMemory(request.store, spec, target)
     names.append(memory.name)
     with request.store.turn(memory.name, request.deadline):
-        if remembered := None if request.refresh else _still_usable(memory.exact(), target):
+        exact = None if request.refresh else memory.exact()
+        if remembered := _still_usable(exact, target):
             log_findings(logger, spec.indexes.ignored)
             with _pointing_to_refresh():
                 yield remembered
             return
         request.require_building()
-        nearest = None if request.refresh else memory.nearest()
-        earlier, started = nearest.lock if nearest else None, time.time_ns()
-        lock = _within(request.deadline, lambda: _resolve(spec, python, ground, earlier, beside))
+        started = time.time_ns()
+
+        def resolve() -> Lock:
+            if exact and only_code_changed(exact, spec.indexes, python):
+                return dataclasses.replace(exact.lock, report=Report(spec.indexes.ignored))
+            nearest = None if request.refresh else exact or memory.nearest()
+            lock = _resolve(spec, python, ground, nearest.lock if nearest else None, beside)
+            return noting_projects(lock, spec.indexes, python)
+
+        lock = _within(request.deadline, resolve)
         log_findings(logger, lock.report.findings)
         pins = Pins(lock, [*filter(None, map(local_input, lock.select(target)))])
         for item in pins.local if for_reuse else ():
