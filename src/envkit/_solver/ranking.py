@@ -17,6 +17,8 @@ from envkit._solver.sources import source_ranks
 from envkit.compatibility.mismatch import why_unfit
 from envkit.compatibility.tags import fits
 
+_NO_TARGETS: frozenset[Target] = frozenset()
+
 
 class Candidate(NamedTuple):
     """A version that the solver may choose.
@@ -55,6 +57,7 @@ class Policy:
     withdrawn: set[tuple[str, Version]] = field(default_factory=set)
     lenient: bool = False
     must_fit: set[str] = field(default_factory=set)
+    _ranked: dict[object, tuple[Sequence[Release], Tiers]] = field(default_factory=dict)
     _served: dict[tuple[str | None, str | None], frozenset[Target]] = field(default_factory=dict)
 
     def kind(self, release: Release, targets: Collection[Target]) -> Kind:
@@ -70,9 +73,18 @@ class Policy:
         """Groups of candidates for the targets in `needs`, best first. Within one, the solver takes the newest."""
         if not releases:
             return []
+        name = releases[0].name
+        exceptions = (self.may_compile, self.needs_common_wheel, self.no_prereleases, self.must_fit)
+        key = (name, needs, self.may_compile_any, self.lenient, len(self.withdrawn), *(name in e for e in exceptions))
+        # Most projects rank the same in every round. The catalog gives a new list where it has learnt something.
+        if key not in self._ranked or self._ranked[key][0] is not releases:
+            self._ranked[key] = releases, self._tiers(releases, needs)
+        return self._ranked[key][1]
+
+    def _tiers(self, releases: Sequence[Release], needs: frozenset[Target]) -> Tiers:
         allowed = self._allowed(releases)
         coverage = [self._coverage(release) for release, _ in allowed]
-        have_wheels = frozenset[Target]().union(*(ok & w for (_, ok), (w, _) in zip(allowed, coverage, strict=True)))
+        have_wheels = _NO_TARGETS.union(*(ok & w for (_, ok), (w, _) in zip(allowed, coverage, strict=True)))
         usable = [
             (release, targets & self._usable_on(release, *covered, have_wheels))
             for (release, targets), covered in zip(allowed, coverage, strict=True)
@@ -83,10 +95,10 @@ class Policy:
             reach[release.version] = reach[release.version].union(served)
         source_rank = source_ranks(releases, self.settings, self.listing)
         ranked = []
-        for (release, _), served, covered in zip(usable, builds, coverage, strict=True):
-            if served:
-                others = {self.kind(served[t], [t]) for t in served if served[t] is not release and t in needs}
-                kinds = {_kind(needs.difference(t for t in served if served[t] is not release), *covered), *others}
+        for (release, targets), served, covered in zip(usable, builds, coverage, strict=True):
+            if targets:
+                lent = needs.intersection(served) - targets  # those that take another build
+                kinds = {_kind(needs - lent, *covered), *(self.kind(served[target], [target]) for target in lent)}
                 rank = (not needs.issubset(served), *self._rank(release, kinds, source_rank(release)))
                 ranked.append((rank, Candidate(release, served, reach[release.version])))
         ranked.sort(key=lambda pair: pair[0])
@@ -96,8 +108,8 @@ class Policy:
         """The targets that a wheel fits, and those that may build the source archive."""
         wheels = usable_wheels(release) if self.settings.allows_wheels(release.name) else ()
         buildable = self.settings.allows_source(release.name) and release.name not in self.needs_common_wheel
-        by_source = self._served_by(release.sdist) if buildable and release.sdist else frozenset[Target]()
-        return frozenset[Target]().union(*map(self._served_by, wheels)), by_source
+        by_source = self._served_by(release.sdist) if buildable and release.sdist else _NO_TARGETS
+        return _NO_TARGETS.union(*set(map(self._served_by, wheels))), by_source
 
     def _served_by(self, file: File) -> frozenset[Target]:
         shape = (file.tags, file.requires_python)  # a listing has thousands of files, of a few dozen shapes

@@ -158,16 +158,20 @@ class Problem:
         return incompatibilities(self.packages(solution), self.target)
 
     def packages(self, solution: Solution | None = None) -> dict[str, Package]:
-        pins = (solution or self.solution).pins.values()
-        return {pin.name: self._package(pin) for pin in pins if self.target in pin.targets and pin.kind != "unfit"}
+        """What is known of each package that the target installs."""
+        every = (solution or self.solution).pins.values()
+        pins = [pin for pin in every if self.target in pin.targets and pin.kind != "unfit"]
+        requires: dict[str, set[str]] = {pin.name: set() for pin in pins if pin.metadata}
+        for pin in pins:
+            for parent in filter(None, (requirement.parent for requirement in pin.required_by)):
+                requires.get(parent.name, set()).add(pin.name)
+        return {pin.name: self._package(pin, requires.get(pin.name)) for pin in pins}
 
-    def _package(self, pin: Pin) -> Package:
+    def _package(self, pin: Pin, requires: Collection[str] | None) -> Package:
         direct = pin.direct.file if pin.direct and pin.kind == "wheel" else None
         wheel = best_wheel(usable_wheels(pin.release), self.target) if pin.release else direct
-        if pin.metadata is None:
-            return Package(pin.version, wheel)
-        requires = {need.name for need in self.needs(pin)}
-        return Package(pin.version, wheel, requires, {need.name for need in pin.metadata.requires})
+        optional = {need.name for need in pin.metadata.requires} if pin.metadata else ()
+        return Package(pin.version, wheel, requires, optional)
 
     def needs(self, pin: Pin) -> list[Requirement]:
         """What a chosen package requires on the target, with the extras asked of it."""
