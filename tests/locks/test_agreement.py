@@ -24,6 +24,15 @@ from envkit import (
     resolve,
 )
 from tests.conda.conftest import entry, write_lock
+from tests.locks.foreign import (
+    archive,
+    pipenv_entry,
+    poetry_entry,
+    write_pipenv_lock,
+    write_pixi_lock,
+    write_poetry_lock,
+)
+from tests.locks.foreign import wheel as pixi_wheel
 from tests.support.machine import codes, envkit, python
 
 HERE = Target()
@@ -66,61 +75,90 @@ def project(index):
     for name in ("winapi", "plotter", "writer"):
         index.add(name)
     Path("pyproject.toml").write_text(PROJECT)
+    return index
 
 
-def own_lock():
+def own_lock(index):
     fleet = [Target("3.11", f"manylinux_2_28_{HERE.system.arch}"), Target("3.11", "win_amd64")]
     resolve("pyproject.toml", targets=fleet).write("pylock.toml")
     return "pylock.toml"
 
 
-def uv_lock():
+def uv_lock(index=None):
     uv("lock")
     return "uv.lock"
 
 
-def exported_lock():
+def exported_lock(index):
     uv("export", "--format", "pylock.toml", "--no-emit-project", "-o", "pylock.toml")
     return "pylock.toml"
 
 
-def conda_lock():
+def conda_lock(index):
     wheel = {"manager": "pip", "url": "https://example.org/native-1-cp311-cp311-manylinux_2_28_x86_64.whl"}
     write_lock(entry("python", "3.11.9", "__glibc >=2.17"), entry("native", "1", **wheel))
     Path("environment.yml").write_text("dependencies: [python, {pip: [native]}]")
     return "conda-lock.yml"
 
 
-INSTALLABLE = [own_lock, uv_lock, exported_lock]
+def poetry_lock(index):
+    windows = poetry_entry(index, "winapi", markers='sys_platform == "win32"')
+    return write_poetry_lock(poetry_entry(index, "app"), poetry_entry(index, "native"), windows)
+
+
+def pipenv_lock(index):
+    Path("Pipfile").write_text('[packages]\napp = "*"\n')
+    packages = pipenv_entry(index, "winapi", markers="sys_platform == 'win32'") | pipenv_entry(index, "app")
+    return write_pipenv_lock(packages | pipenv_entry(index, "native"), requires={"python_version": "3.11"})
+
+
+def pixi_lock(index):
+    manifest = 'channels = ["conda-forge"]\nplatforms = ["linux-64"]\n[dependencies]\npython = "*"\n'
+    Path("pixi.toml").write_text(f'[workspace]\n{manifest}[pypi-dependencies]\nnative = "*"\n')
+    native = pixi_wheel("native", tag="cp311-cp311-manylinux_2_28_x86_64")
+    return write_pixi_lock(default={"linux-64": [archive("python", "3.11.9", "__glibc >=2.17"), native]})
+
+
+def explicit_list(index):
+    Path("requirements.txt").write_text(f"@EXPLICIT\n{archive('python', '3.11.9')['conda']}\n")
+    return "requirements.txt"
+
+
+INSTALLABLE = [own_lock, uv_lock, exported_lock, poetry_lock, pipenv_lock]
+CONDAS = [conda_lock, pixi_lock, explicit_list]
 
 
 def covers(report):
     return not [code for code in codes(report, "error") if code != "lock-stale"]
 
 
-@pytest.mark.parametrize("make", [*INSTALLABLE, conda_lock])
+@pytest.mark.parametrize("make", [*INSTALLABLE, *CONDAS])
 def test_explain_check_and_select_agree_on_every_target(project, make):
-    path = make()
+    path = make(project)
     lock = Lock.read(path)
     for target in TARGETS:
         linux = target.platform == "manylinux_2_28_x86_64"
-        fits = target.python == "3.11" and (linux or (target.platform == "win_amd64" and make is not conda_lock))
+        linux |= make is explicit_list and target.platform == "manylinux_2_17_x86_64"  # it names no glibc
+        fits = target.python == "3.11" and (linux or (target.platform == "win_amd64" and make not in CONDAS))
         verdicts = {
             "select": not lock.select(target, strict=False).gaps,
             "explain": explain(path, target=target).ok,
             "explain a Lock": explain(lock, target=target).ok,
             "check": covers(check_lock(path, targets=[target])),
         }
+        if make is pipenv_lock and target.python == "3.11":  # only the index knows its files, and these do not ask
+            assert codes(check_lock(path, targets=[target])) == ["undetermined"]
+            del verdicts["select"], verdicts["check"]
         assert verdicts == dict.fromkeys(verdicts, fits), target
 
 
 @pytest.mark.parametrize("make", INSTALLABLE)
 def test_ensure_installs_what_they_accept_and_nothing_else(project, make):
-    shutil.move(make(), "job.lock")
+    shutil.move(make(project), "job.lock")
     with ensure_env("job.lock", python=python("3.11")) as env:
         assert sorted(env.fingerprint(quick=True).identity["packages"]) == ["app", "native"]
         assert compare("job.lock", env).ok
-    with pytest.raises(EnvkitError, match="lock-uncovered"):
+    with pytest.raises(EnvkitError, match="requires Python" if make is pipenv_lock else "lock-uncovered"):
         ensure_env("job.lock", python=python("3.12"))
     assert not explain("job.lock", target=Target("3.12")).ok
     assert not covers(check_lock("job.lock", "pyproject.toml", targets=[Target("3.12")]))
@@ -190,3 +228,14 @@ def test_a_conda_lock_of_a_git_branch_is_not_stale():
         line = f"right @ git+https://example.org/r.git@{revision}"
         Path("environment.yml").write_text(f"dependencies:\n- python\n- pip:\n  - {line}\n")
         assert codes(check_lock("conda-lock.yml")) == found
+
+
+def test_condas_export_is_for_one_platform_and_python():
+    Path("requirements.txt").write_text("# platform: linux-64\npython=3.11.9=h0_0\n")
+    for target, code in (
+        (Target("3.11", "win_amd64"), "lock-uncovered"),
+        (Target("3.8", "manylinux_2_28_x86_64"), "python-version"),
+    ):
+        assert [gap.code for gap in Lock.read("requirements.txt").select(target, strict=False).gaps] == [code]
+        assert codes(explain("requirements.txt", target=target)) == [code]
+        assert not covers(check_lock("requirements.txt", targets=[target]))

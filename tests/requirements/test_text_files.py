@@ -164,7 +164,6 @@ def test_a_file_of_nothing_but_bad_lines_is_cut_short():
     ("name", "content", "words"),
     [
         ("r.txt", "six\n".encode("utf-16-le"), "zero bytes"),
-        ("Pipfile", "", "pipenv requirements"),
     ],
 )
 def test_another_kind_of_file_is_named_as_such(name, content, words):

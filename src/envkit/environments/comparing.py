@@ -120,7 +120,7 @@ def _load_path(given: StrPath, quick: bool) -> "Fingerprint | envkit.Lock":
         return fingerprint(given, quick=quick)
     if sniff(path) is None and os.path.isfile(path):
         file = open_input(path)
-        if file.format.is_lock and file.format not in (Format.PYLOCK, Format.CONDA_LOCK):
+        if file.format in (Format.UV_LOCK, Format.POETRY_LOCK):
             return envkit.read_spec(path).lock or envkit.Lock.parse(file)  # as its own tool installs it
         if file.format is not Format.REQUIREMENTS or file.path.suffix in (".txt", ".lock"):
             return envkit.Lock.parse(file)
@@ -139,6 +139,7 @@ def load_all(actuals: Iterable[Actual], *, quick: bool = False) -> dict[str, Fin
 def _against_lock(lock: "envkit.Lock", worker: Fingerprint) -> Iterable[Finding]:
     from envkit._conda.installed import against_conda
     from envkit.fingerprints.locked import against_pins
+    from envkit.formats.locked import lies_at
 
     # Whichever installer put the files there; and conda's Python is compared as one of its packages.
     machine = worker.target.with_python(None) if lock.conda else replace(worker.target, pip=None)
@@ -146,7 +147,11 @@ def _against_lock(lock: "envkit.Lock", worker: Fingerprint) -> Iterable[Finding]
         selection = lock.select(machine)
     except EnvkitError as error:
         return error.report.findings
-    return [*(against_conda(selection.conda, worker) if lock.conda else ()), *against_pins(selection, worker)]
+    # A poetry.lock does not list its project, so the worker may have it or not.
+    unlisted = lock.origin.format is Format.POETRY_LOCK
+    absent = [one for one in selection if unlisted and one.name not in worker.context["packages"]]
+    pins = [one for one in selection if not (one in absent and lies_at(one, lock.base, lock))]
+    return [*(against_conda(selection.conda, worker) if lock.conda else ()), *against_pins(pins, worker)]
 
 
 def _names_a_python(path: str) -> bool:

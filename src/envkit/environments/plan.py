@@ -8,7 +8,7 @@ from typing import Protocol
 from packaging.pylock import Package
 
 from envkit._interpreters import Interpreter
-from envkit._model.errors import bad_input, failure
+from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.options import InstallOptions, Supervision
 from envkit._model.secrets import as_first_stored, storable_url, without_logins
@@ -95,16 +95,15 @@ class Plan:
 def make_plan(
     lock: Lock, spec: Spec, python: Interpreter | Target, options: InstallOptions, bundle: BundleFile | None = None
 ) -> Plan:
-    """Select from `lock` for an interpreter or, where the lock brings its own Python, for a machine."""
+    """Select from `lock` for an interpreter or, where the lock brings its own Python, for a machine.
+
+    A lock that gives no addresses must have been through `locate`.
+    """
     parts = (spec.extras, spec.groups) if lock is spec.lock else ((), ())  # resolving has applied them already
     selection = lock.select(
         python.target if isinstance(python, Interpreter) else python, extras=parts[0], groups=parts[1]
     )
     for package in selection:
-        file = source_file(package)
-        if not (package.vcs or package.directory or (file and (file.url or file.path))):
-            fix = "for a poetry.lock, export it: poetry export -o requirements.txt"
-            raise bad_input(lock.name, f"it does not say where to download {describe(package)}", fix)
         if package.sdist and not spec.indexes.allows_source(package.name):
             message = f"the lock has only source code of {describe(package)} here, and --only-binary is set"
             raise failure("source-build", package.name, message, "lock again with --only-binary")
@@ -114,7 +113,7 @@ def make_plan(
     else:
         from envkit._conda.backend import CondaPrefix
 
-        backend = CondaPrefix(selection.target, selection.conda, lock.table.get("variables", {}), bundle)
+        backend = CondaPrefix(selection.target, selection.conda, lock.variables_on(selection.target), bundle)
     return Plan(backend, sorted(selection, key=lambda package: package.name), spec.indexes, options, bundle)
 
 

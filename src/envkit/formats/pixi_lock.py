@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -15,8 +15,11 @@ from packaging.version import Version
 
 from envkit._model.conda import ARCHIVE_NAME, PLATFORMS, CondaPackage, CondaSection, dependency_table, platform_marker
 from envkit._model.errors import bad_input
+from envkit._model.indexes import default_index
 from envkit._model.releases import SOURCE_ARCHIVES
+from envkit._model.secrets import storable_url
 from envkit._model.spec import Requirement
+from envkit._model.text import join_words
 from envkit._model.urls import Reference, local_path, url_filename
 from envkit.formats import yaml_text
 from envkit.formats.addresses import is_url
@@ -26,7 +29,7 @@ from envkit.formats.document import Document
 from envkit.formats.folder import Folder
 from envkit.formats.lock import Lock, Origin
 from envkit.formats.locked import locked_spec
-from envkit.formats.packages import filename_in
+from envkit.formats.packages import filename_in, note
 from envkit.formats.parts import Parts
 from envkit.formats.pixi_toml import DEFAULT, Manifest
 from envkit.formats.pylock import new_pylock
@@ -64,7 +67,9 @@ def read_lock(file: InputFile) -> Lock:
             listed.setdefault(subdirs.get(platform, platform), entries)
         listed = {subdir: entries for subdir, entries in listed.items() if subdir in PLATFORMS}
         channels = [str(one["url"]).rstrip("/") for one in environment.get("channels", ())]
-        locks[canonicalize_name(name)] = _environment(listed, records, channels, _manifest(document, name), origin)
+        lock = _environment(listed, records, channels, _manifest(document, name), origin)
+        tool = {"pixi": {"indexes": _plain(environment.get("indexes", ()))}}
+        locks[canonicalize_name(name)] = dataclasses.replace(lock, pylock=dataclasses.replace(lock.pylock, tool=tool))
     pylock = dataclasses.replace(locks[DEFAULT].pylock, dependency_groups=sorted(locks))
     return dataclasses.replace(locks[DEFAULT], pylock=pylock, environments=locks)
 
@@ -79,9 +84,25 @@ def read_settings(lock: Lock, reader: Reader) -> list[Path]:
     return [lock.base / "pixi.toml", lock.base / "pyproject.toml"]
 
 
-def declared_environments(file: InputFile) -> set[str]:
-    """The environments of a manifest."""
-    return {*map(canonicalize_name, Manifest(Document(file.text, Source.of(file), Problems())).environments)}
+def changed_environments(locks: Mapping[str, Lock], file: InputFile) -> dict[str, str]:
+    """The environments that only one side has, or that have other indexes; each with words that follow the lock."""
+    document = Document(file.text, Source.of(file), Problems())
+    declared: set[str] = {*map(canonicalize_name, Manifest(document).environments)}
+    changes = {name: f"lacks the environment {name} of {file.name}" for name in declared - locks.keys()}
+    changes |= {name: f"has the environment {name}, and {file.name} does not" for name in locks.keys() - declared}
+    for name in declared & locks.keys():
+        manifest, pylock = Manifest(document, name), locks[name].pylock
+        urls = [manifest.option("index-url") or default_index(), *(manifest.option("extra-index-urls") or ())]
+        locked, wanted = _plain((pylock.tool or {})["pixi"]["indexes"]), _plain(urls)
+        if pylock.packages and locked and locked != wanted:
+            changes[name] = (
+                f"made the environment {name} from {join_words(locked)}, and {file.name} has {join_words(wanted)}"
+            )
+    return dict(sorted(changes.items()))
+
+
+def _plain(urls: Sequence[object]) -> list[str]:
+    return sorted({storable_url(str(url)).rstrip("/") for url in urls})
 
 
 def _manifest_path(lock: Path) -> Path:
@@ -123,10 +144,13 @@ def _environment(
         refusals = dict.fromkeys(PLATFORMS, "That environment is empty; choose another with --group.")
     for subdir, entries in listed.items():
         found = [(*identity, _record(records, identity)) for identity in map(_identity, entries)]
+        present = {_name_in(record["name"]) for kind, _, record in found if kind == "pypi"}
+        present |= {name for _, _, record in found for name in _provided(record)}
         for kind, location, record in found:
             if kind == "pypi":
                 package = _pip_package(location, record, _editable(manifest, subdir))
-                pip.append(dataclasses.replace(package, marker=Marker(platform_marker(subdir))))
+                lacking = note(lacking_extras=_lacking_extras(record, present))
+                pip.append(dataclasses.replace(package, marker=Marker(platform_marker(subdir)), tool=lacking))
             elif kind == "conda" and ARCHIVE_NAME.fullmatch(filename_in(location)):
                 conda.append(_conda_package(location, record, base)._replace(platform=subdir))
             else:
@@ -150,6 +174,20 @@ def _record(records: Records, identity: tuple[str, str]) -> Table:
 
 def _name_in(line: str) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", line)[0])
+
+
+def _provided(record: Table) -> list[str]:
+    """The names that a conda package may have on PyPI."""
+    own = filename_in(record.get("conda") or record.get("url") or "").rsplit("-", 2)[0]
+    return [_name_in(name) for name in (own, *(purl.partition("/")[2] for purl in record.get("purls") or ()))]
+
+
+def _lacking_extras(record: Table, present: Set[str]) -> list[str]:
+    """The extras that need a package on every machine, which the environment does not have."""
+    tests = (
+        re.fullmatch(r"""([^;]*); *extra == ["']([\w.-]+)["']""", line) for line in record.get("requires_dist", ())
+    )
+    return [*{canonicalize_name(test[2]) for test in tests if test and _name_in(test[1]) not in present}]
 
 
 def _editable(manifest: Manifest | None, subdir: str) -> set[str]:

@@ -92,7 +92,10 @@ class Manifest:
     def option(self, key: str) -> Any:
         """One of the [pypi-options]."""
         tables = [self.document.get(dict, *keys, "pypi-options") for keys in (*self._features, self._workspace)]
-        return next((table[key] for table in tables if key in table), None)
+        value = next((table[key] for table in tables if key in table), None)
+        if key in ("extra-index-urls", "find-links") and not isinstance(value, list | None):
+            raise bad_input(self.document.source.name, f"{key} must be a list")
+        return value
 
     def read_settings(self, reader: Reader) -> None:
         """Honour or name what changes the install even where there is a lock."""

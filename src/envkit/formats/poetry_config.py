@@ -1,6 +1,7 @@
-"""Poetry's own settings, from poetry.toml, the user's files and `POETRY_*`."""
+"""Poetry's settings, from poetry.toml, the user's files and `POETRY_*`; and where it looks for a project's code."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -50,3 +51,17 @@ def read_poetry_config(folder: Path, reader: Reader) -> list[Path]:
             names = ",".join(map(str, value)) if isinstance(value, list) else str(value)
             reader.layer.add({"only_binary": [":all:" if names.lower() in ("true", "1") else names]})
     return paths
+
+
+def why_no_package(project: Document) -> tuple[str | None, list[Path]]:
+    """Why a project's own code cannot be installed, as with most applications; and the files that would change that."""
+    poetry, backend = project.get(dict, "tool", "poetry"), project.get(str, "build-system", "build-backend")
+    if not backend and "project" not in project.data and not os.path.isfile(project.folder / "setup.py"):
+        return "it has no [build-system]", []
+    if not backend.startswith("poetry") or poetry.get("packages") or poetry.get("build"):
+        return None, []
+    module = re.sub(r"[-_.]+", "_", str(project.get(str, "project", "name") or poetry.get("name", ""))).lower()
+    places = [start / name for start in (project.folder, project.folder / "src") for name in (module, f"{module}.py")]
+    if module and any(map(os.path.exists, places)):
+        return None, []
+    return f"it has no package {module}", [path if path.suffix else path / "__init__.py" for path in places]

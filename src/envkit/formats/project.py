@@ -18,12 +18,13 @@ from envkit._model.spec import Requirement
 from envkit._model.target import PythonVersion
 from envkit._model.text import join_words
 from envkit.formats.commands import shown
-from envkit.formats.detection import InputFile, open_input
+from envkit.formats.detection import Format, InputFile, open_input
 from envkit.formats.document import Document
 from envkit.formats.folder import PIP, SETUP_FILES, UV, Choice, Folder, unread_locks
 from envkit.formats.lock import EVERY, Graph, Lock
 from envkit.formats.locked import lies_at, locked_spec
 from envkit.formats.parts import Parts
+from envkit.formats.poetry_config import read_poetry_config, why_no_package
 from envkit.formats.pyproject import (
     default_groups,
     listed,
@@ -57,9 +58,20 @@ def read_project(folder: Folder, choice: Choice, parts: Parts, reader: Reader, v
     if choice.tool is UV:
         parts = parts.with_uv_variables(variables)
         findings += (_ignored(name, instead) for name, instead in _IGNORED_VARIABLES.items() if variables.get(name))
+    if choice.tool.table == "poetry" and _is_package(folder, folder.document, choice) and not parts.no_install_project:
+        lack, looked_for = why_no_package(folder.document)
+        folder = folder._replace(files=[*folder.files, *looked_for])
+        if lack:
+            parts = dataclasses.replace(parts, no_install_project=True)
+            instead = f"the project itself is not installed, since {lack}"
+            findings.append(_ignored("Poetry's package mode", instead, "if that is meant, set package-mode = false"))
     if choice.file.name in (*SETUP_FILES, *[PYPROJECT] * choice.tool.installs_project):
         spec = _from_sources(folder, choice, parts, reader)
-    elif (file := open_input(shown(choice.file))).format.is_lock:
+        if choice.tool.table == "poetry":
+            spec = dataclasses.replace(spec, site_files=(*spec.site_files, *read_poetry_config(folder.path, reader)))
+    elif (file := open_input(shown(choice.file))).format is Format.PYPROJECT and choice.tool.table == "pixi":
+        spec = _from_file(file._replace(format=Format.PIXI), folder, choice, parts, reader)
+    elif file.format.is_lock:
         spec = _from_lock(file, folder, choice, parts, reader)
     else:
         spec = _from_file(file, folder, choice, parts, reader)

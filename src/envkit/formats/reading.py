@@ -225,8 +225,12 @@ def _with_tools_settings(spec: Spec, lock: Lock, reader: Reader) -> Spec:
     """The spec with what its lock's own tool would go by: one environment, its Python and that tool's settings."""
     lock = lock.environment([*spec.extras, *spec.groups])
     read_settings = getattr(lock.origin.format.module, "read_settings", None)
+    known = len(reader.layer.values.get("ignored", ()))
     site_files = (*spec.site_files, *(read_settings(lock, reader) if read_settings else ()))
-    return dataclasses.replace(spec, lock=lock, python=lock.origin.python or spec.python, site_files=site_files)
+    # Other settings matter only to resolving, and these to the install.
+    findings = (*spec.findings, *reader.layer.values.get("ignored", ())[known:])
+    python = lock.origin.python or spec.python
+    return dataclasses.replace(spec, lock=lock, python=python, site_files=site_files, findings=findings)
 
 
 def _project_at(path: Path, reader: Reader, locked: bool) -> tuple[Folder, Choice] | None:

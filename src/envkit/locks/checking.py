@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 from typing import NoReturn
 
+from envkit._model.conda import find_subdir
 from envkit._model.errors import EnvkitError, InputError, bad_input
 from envkit._model.files import StrPath
 from envkit._model.indexes import IndexSettings
@@ -30,6 +31,7 @@ from envkit.locks.projects import override_lines, recorded_selection
 from envkit.locks.scope import Scope, target_flags
 
 _MOST_SHOWN = 3
+_MANIFESTS = (Format.PIXI, Format.PYPROJECT)
 
 
 def check_lock(
@@ -56,15 +58,21 @@ def check_lock(
         pylock.toml satisfies requirements.txt and covers 2 targets
     """
     scope = _as_lock(lock, "the lock") or _refuse_as_lock(lock)
-    declared = [targets] if isinstance(targets, Target) else list(targets)
+    declared, environments = [targets] if isinstance(targets, Target) else list(targets), scope.lock.environments
+    if environments:  # of a pixi.lock: the chosen one is checked in full, and the rest against the manifest
+        chosen = scope.lock.environment([*as_strings(extras), *as_strings(groups)] or ["default"])
+        scope, extras, groups = Scope.of(chosen), (), ()
     files, others = _sorted_out(scope, sources)
     stale, _ = _out_of_date(scope, files, declared, as_strings(extras), as_strings(groups), alone=not others)
     relock = _relock(scope, files)
     lists_files = bool(scope.lock.conda) or any(package.files for package in scope.lock.packages)
     # Beside another lock, one that records no target may well be for another machine than this.
     installing = scope.installing(declared) if declared or scope.lock.targets or files or not others else []
+    if scope.lock.conda and not declared:  # an environment with no Python is no fault of the lock's
+        installing = [one for one in installing if find_subdir(one) not in scope.lock.conda.refusals]
     findings = [
         *stale,
+        *_other_environments(scope, environments, files),
         *_uncovered(scope, installing, relock),
         *_unusable_on_gpu(scope, declared),
         *(finding for pair in combinations([scope, *others], 2) for finding in differences(*pair, declared)),
@@ -121,12 +129,38 @@ def _out_of_date(
         # What the lock was made from is accounted for, so further files only need to be satisfied.
         rest, more = _out_of_date(_pins_only(scope), files, declared, extras, groups, alone=alone)
         return [*findings, *rest], [*read, *more]
-    written, relock = _read_sources(scope, files, extras, groups), _relock(scope, files)
+    # Poetry and pipenv go by a hash of the source. So does the verdict, then, and the lines only say why.
+    relock, has_hash = _relock(scope, files), staleness.has_source_hash(origin, files)
+    try:
+        written = _read_sources(scope, files, extras, groups)
+    except InputError:
+        if not has_hash:
+            raise
+        return [], [*files]
+    read = [path for spec in written.specs.values() for path in (*spec.files, *spec.site_files)]
+    if has_hash:  # a line may still go unmet after a bad merge, or a change in a local dependency
+        wanted = Spec((*written.merged().requirements, *written.inherited))
+        unmet = staleness.unsatisfied(scope, wanted, scope.intended(declared), relock)
+        return [dataclasses.replace(one, severity="warning") for one in unmet], read
     findings = [
         *_stale(scope, written, declared, relock, alone=alone),
         *staleness.conda_changes(scope, written.specs, relock),
     ]
-    return findings, [path for spec in written.specs.values() for path in (*spec.files, *spec.site_files)]
+    if has_hash is False and Report(findings).ok:
+        message = f"{shown(files[0])} has changed since {scope.name} was made from it"
+        findings.append(Finding("lock-stale", "error", scope.name, message, (relock,)))
+    return findings, read
+
+
+def _other_environments(scope: Scope, environments: Mapping[str, Lock], files: Sequence[Path]) -> Iterator[Finding]:
+    if not environments or len(files) != 1 or (manifest := open_input(shown(files[0]))).format not in _MANIFESTS:
+        return
+    changes = Format.PIXI_LOCK.module.changed_environments(environments, manifest)
+    for name, words in changes.items():
+        yield Finding("lock-stale", "error", name, f"{shown(scope.origin.path or '')} {words}", (scope.origin.command,))
+    for name, lock in environments.items():
+        if lock is not scope.lock and name not in changes:
+            yield from _out_of_date(Scope.of(lock), files, (), (), (), alone=True)[0]
 
 
 def default_python(path: StrPath) -> str | None:
@@ -295,8 +329,11 @@ def _read_sources(scope: Scope, files: Sequence[Path], extras: Sequence[str], gr
         file = None if os.path.isdir(name) else open_input(name)
         if file is None or "selection" in scope.lock.table:
             parts = extras or options.get("extras", ()), groups or options.get("groups", ())
+        elif origin.format is Format.PIXI_LOCK and file.format in _MANIFESTS:
+            file, parts = file._replace(format=Format.PIXI), ((), scope.lock.origin.groups)
         else:
-            parts = (extras or origin.extras, groups or origin.groups) if file.format is Format.PYPROJECT else ((), ())
+            has_parts = file.format in (Format.PYPROJECT, Format.PIPFILE)
+            parts = (extras or origin.extras, groups or origin.groups) if has_parts else ((), ())
         sources.specs[name], unfetched = written_spec(file or name, *parts, options)
         sources.unfetched += unfetched
         sources.lacks_requirements |= not all(unfetched.values())

@@ -11,6 +11,7 @@ from envkit._conda.installer import fetch_archives, install_conda
 from envkit._conda.pythons import python_channel, solve_python
 from envkit._index.downloads import checked_sha256
 from envkit._interpreters import find_interpreter, local_target
+from envkit._locating import locate
 from envkit._model.conda import CondaPackage, find_subdir, subdir_of, with_conda_python
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import StrPath
@@ -78,7 +79,7 @@ def bundle(
         conda = _python(loaded, version, machine)
         machine = with_conda_python(machine, next(package for package in conda if package.name == "python"))
         logger.info("The bundle brings Python %s", machine.python)
-    if lock := loaded.lock:
+    if lock := locate(loaded, machine).lock:
         selection = lock.select(machine, extras=loaded.extras, groups=loaded.groups)
     else:
         lock = lock_spec(loaded, [machine])
