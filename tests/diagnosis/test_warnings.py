@@ -1,9 +1,12 @@
 """What metadata shows before anything is installed."""
 
+import contextlib
+
 import pytest
+from packaging.tags import sys_tags
 from packaging.version import Version
 
-from envkit import explain, resolve
+from envkit import EnvkitError, ensure_env, explain, resolve
 from envkit._model.releases import File
 from envkit.compatibility.packages import Package, incompatibilities
 from tests.diagnosis.conftest import cpython, linux, only
@@ -65,6 +68,19 @@ def test_a_ready_lock_warns_with_no_index(arrays):
     resolve(["frames==1.0"], targets=[linux()]).write("pylock.toml")
     arrays.close()
     assert "frames==1.0 (pylock.toml)" in only(explain("pylock.toml", target=linux()), "abi-mismatch").message
+
+
+@pytest.mark.parametrize("from_lock", [False, True])
+def test_ensure_warns_once_and_before_it_installs(index, caplog, from_lock):
+    index.add("numpy", "2.1")
+    wheel = index.add("frames", tag=str(next(sys_tags())), requires=["numpy"])
+    spec = ["frames"]
+    if from_lock:
+        resolve(spec).write(spec := "pylock.toml")
+        index.faults[wheel.name] = 404  # so the warning cannot have come after installing
+    with pytest.raises(EnvkitError) if from_lock else contextlib.nullcontext():
+        ensure_env(spec).close()
+    assert caplog.text.count("warning[abi-mismatch]: frames==1.0") == 1
 
 
 def test_pure_python_and_wheels_that_need_no_numpy_are_left_alone(arrays):

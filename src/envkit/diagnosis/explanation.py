@@ -168,6 +168,7 @@ def _lock_findings(lock: Lock, spec: Spec, target: Target) -> Iterator[Finding]:
         yield Finding(
             "source-build", "warning", name, f"{name}=={versions.get(name)} ({lock.name}) will be built from source"
         )
+    yield from judge_gpu(versions, selection.target)
     yield from locked_warnings(locked_packages(selection), selection.target, lock.name)
 
 

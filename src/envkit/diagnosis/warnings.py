@@ -151,14 +151,13 @@ def incompatible_pins(problem: Problem) -> Iterator[Finding]:
 
 
 def locked_warnings(packages: Mapping[str, Package], target: Target, lock: str) -> list[Finding]:
-    """What the packages of a ready lock show, with no index: CUDA against the target, and each against the others."""
+    """The packages of a ready lock that are unlikely to run together. No index is asked, so no fix is tried."""
 
     def describe(name: str) -> str:
         return f"{name}=={packages[name].version} ({lock})"
 
     faults = incompatibilities(packages, target)
-    gpu = judge_gpu({name: package.version for name, package in packages.items()}, target)
-    return [*gpu, *(_incompatible(fault, packages, describe, [], ", and lock again") for fault in faults)]
+    return [_incompatible(fault, packages, describe, [], ", and lock again") for fault in faults]
 
 
 def _incompatible(

@@ -52,7 +52,7 @@ def adopt(request: Request, candidates: Sequence[StrPath]) -> tuple[Env | None, 
 
 
 def _gist(finding: Finding) -> str:
-    return finding.message.partition("\n")[0] if finding.code == "python-not-found" else finding.message
+    return finding.headline if finding.code == "python-not-found" else finding.message
 
 
 def _wrong_python(interpreter: Interpreter, wanted: PythonVersion | None, spec: Spec) -> list[str]:

@@ -24,6 +24,7 @@ from envkit._store.inventory import Inventory
 from envkit._store.store import Draft
 from envkit._uv.builds.backend import MissingModuleError
 from envkit._uv.installer import site_packages
+from envkit.compatibility.packages import incompatibilities, locked_packages
 from envkit.environments.bases import Ground
 from envkit.environments.building import build
 from envkit.environments.env import Env
@@ -62,6 +63,7 @@ class Stack:
     ) -> None:
         self._request, self._python, self._base, self._needs, self._for_reuse = request, python, base, needs, for_reuse
         self._named = str(spec.path or " ".join(map(str, spec.requirements)))[:500]
+        self._ready_lock = spec.lock
         self._top: Entry | None = None
         self._plans: list[Plan] = []
         self.projects: list[Package] = []  # held back for the top layer
@@ -157,6 +159,8 @@ class Stack:
 
         def build_and_test(draft: Draft) -> Inventory:
             _warn_about_gpu(plan)
+            if self._ready_lock and len(self._plans) == 1:  # whatever is resolved has had its warnings
+                _warn_about_pins(plan, self._ready_lock.name)
             time_left = functools.partial(request.deadline.remaining, "installing")
             inventory = build(plan, draft.path, Supervision(time_left, draft.locks))
             for item in local if self._for_reuse else ():  # a file that was put back counts: the build may have seen it
@@ -201,6 +205,14 @@ def _smoke_test(request: Request, draft: Draft, inventory: Inventory, below: Seq
     for _, path, how in (change for change in changes if change[2] != "added"):
         message = f"a smoke command {how} {path}, and an environment in the store must stay as it was installed"
         raise failure("smoke-failed", path, message)
+
+
+def _warn_about_pins(plan: Plan, lock: str) -> None:
+    packages, target = locked_packages(plan.packages), plan.backend.target
+    if incompatibilities(packages, target):
+        from envkit.diagnosis.warnings import locked_warnings  # brings the solver, which a sound lock does without
+
+        log_findings(logger, locked_warnings(packages, target, lock))
 
 
 def _warn_about_gpu(plan: Plan) -> None:
