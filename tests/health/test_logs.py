@@ -125,6 +125,12 @@ def test_a_package_that_changed_under_the_users_own_script():
     ]
 
 
+def test_an_extension_for_another_cuda_than_torchs():
+    log = traceback("OSError: libcudart.so.12: cannot open shared object file", "torchaudio/a.py", "torch/_ops.py")
+    (finding,) = explain_log(log.replace('_ops.py", line 1, in <module>', '_ops.py", line 1, in load_library')).findings
+    assert finding.message.startswith("torchaudio was compiled for another build of torch")
+
+
 def test_a_failed_build_that_was_made_good_is_not_the_cause():
     log = f"ERROR: Failed building wheel for app\nSuccessfully installed app-1.0\n{traceback(GONE)}"
     assert found(explain_log(log)) == [("import-failed", "kit")]

@@ -77,7 +77,8 @@ def numpy_abi(scene: Scene) -> Cause | None:
 
 def framework_abi(scene: Scene) -> Cause | None:
     for name, signs in _FRAMEWORKS.items():
-        if not scene.find(signs):
+        loads_plug_in = any(f"/{name}/" in frame.path and "_library" in frame.function for frame in scene.raised.frames)
+        if not scene.find(signs) and not (loads_plug_in and scene.find(r"libcudart\.so[.\d]*: cannot open")):
             continue
         operator = scene.find(r"operator (torch\w+)::")
         user = scene.evidence.package(operator[1]) if operator else _binary_owner(scene)

@@ -24,7 +24,9 @@ class Scene:
     @cached_property
     def callers(self) -> list[Package]:
         """The packages that were running, innermost first."""
-        owners = [self.evidence.owner(frame.path) for frame in reversed(self.raised.frames)]
+        # torch, TensorFlow and NumPy load other packages' binaries for them.
+        frames = [frame for frame in self.raised.frames if frame.function not in ("load_library", "load_op_library")]
+        owners = [self.evidence.owner(frame.path) for frame in reversed(frames)]
         if not any(owners) and self.evidence.module:
             owners += self.evidence.providers(self.evidence.module)[:1]
         return list(dict.fromkeys(owner for owner in owners if owner and owner.name not in _BYSTANDERS))

@@ -43,7 +43,7 @@ def clashes(found: Examination) -> Iterator[Finding]:
         differing = sorted(file for file, differs in files.items() if differs)
         mains = {module for name in names for module in found.main[name]}
         vital = any("/" in file or file.partition(".")[0] in mains for file in differing)
-        if not differing and any(name in package.requires for name in names for package in packages):
+        if not differing and any({each.name, *each.requires}.issuperset(names) for each in found.packages.values()):
             continue  # the parts of one project
         message = f"{join_words(map(str, packages))} own the same files, "
         if differing:
