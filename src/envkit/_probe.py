@@ -706,13 +706,19 @@ def _overlaps(distributions: "list[_Distribution]") -> "tuple[dict[str, list[str
     return {pair: sorted(keys) for pair, keys in overlaps.items()}, contested
 
 
+def _conda_records() -> str:
+    """The folder of conda's records: the environment's own, or those of the base that it stands on."""
+    base = (
+        b"" if os.path.isdir(os.path.join(sys.prefix, "conda-meta")) else _read(os.path.join(sys.prefix, _CONDA_BASE))
+    )
+    return os.path.join(_native(base) if base else sys.prefix, "conda-meta")
+
+
 def _installed(quick: bool) -> "tuple[dict[str, Any], dict[str, Any]]":
     """The part of the identity, and the part of the context, that comes from the files."""
     folders = _folders()
     distributions = _distributions(folders)
-    records = os.path.join(sys.prefix, "conda-meta")
-    if not os.path.isdir(records):
-        records = os.path.join(_native(_read(os.path.join(sys.prefix, _CONDA_BASE))) or sys.prefix, "conda-meta")
+    records = _conda_records()
     conda = [_CondaPackage(os.path.join(records, name)) for name in _listing(records) if name.endswith(".json")]
     packages: "list[_Package]" = [*distributions, *conda]
     owned = {path for package in packages for path in package.paths.values()}

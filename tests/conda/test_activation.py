@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from envkit import ensure_env
+from envkit.integrations._launcher import launcher_script
 from tests.conda.conftest import write_environment
-from tests.environments.helpers import ensured, files_holding
+from tests.environments.helpers import ensured, files_holding, write
 from tests.support.machine import envkit
 
 SCRIPTS = {
@@ -87,6 +88,21 @@ def test_a_script_that_ends_the_shell_is_named_in_a_warning(prefix, caplog):
     (prefix / "etc/conda/activate.d/z.sh").write_text("echo no licence server >&2; exit 1\n")
     assert ensured([], prebuilt=prefix).environ()["CONDA_PREFIX"] == str(prefix)
     assert "no licence server" in caplog.text
+
+
+@pytest.mark.integration
+def test_a_layer_on_it_and_the_launchers_get_the_scripts_too(prefix, monkeypatch):
+    from envkit.integrations.dask import _sourcing
+    from envkit.integrations.nox import _StoredEnv
+
+    monkeypatch.setenv("LIBS", "/mine")
+    with ensure_env([], base=prefix) as env:
+        launcher = Path(write("python", launcher_script(env)))
+        launcher.chmod(0o755)
+        for start, environ in [(["./python"], None), ([*_sourcing(env), env.python], env.environ(scripts=False))]:
+            shown = subprocess.check_output([*start, "-c", "import os; print(os.environ['LIBS'])"], env=environ)
+            assert shown.decode().splitlines()[-1] == f"{prefix}/lib:/mine"
+        assert _StoredEnv(env, {}).bin_paths[:2] == [str(env.python.parent), f"{prefix}/tools"]
 
 
 @pytest.mark.registry

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from envkit import capture, compare, ensure_env, list_envs, prune, resolve
+from envkit import capture, compare, doctor, ensure_env, list_envs, prune, resolve
 from tests.environments.helpers import ensured, output, refusal, site, snapshot, version, write
 from tests.layers.conftest import assert_whole, install, uv
 from tests.support.machine import envkit, python
@@ -23,7 +23,7 @@ def vendor(index):
 def test_a_vendors_build_is_used_as_it_is_and_a_change_is_noticed(vendor, index, caplog):
     before = snapshot(vendor)
     env = ensured(["model", "torch"], base=vendor)
-    assert snapshot(vendor) == before
+    assert (snapshot(vendor), caplog.text) == (before, "")
     assert (version(env, "model"), version(env, "torch")) == ("1.0", "2.5.0a0+nv")
     assert output(env, "import torch; print(torch.__file__)").startswith(str(vendor))
     assert not [path for path in index.requests if "/files/torch" in path]
@@ -123,3 +123,19 @@ def test_a_reuse_on_a_base_starts_no_process(vendor):
     program = f"import sys, envkit; print(envkit.ensure_env(['model'], base={str(vendor)!r}).origin, *sys.modules)"
     origin, *loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert (origin, {"subprocess", "packaging"} & set(loaded)) == ("reused", set())
+
+
+@pytest.mark.integration
+def test_imports_leave_out_what_a_base_holds_unasked_and_doctor_does_not(vendor):
+    install(vendor, make_wheel("private", "broken", files={"broken/__init__.py": "import not_there"}))
+    env = ensured(["model", "torch"], base=vendor, imports=True)
+    assert refusal(["model", "broken"], base=vendor, imports=True).code == "smoke-failed"
+    assert [finding.subject for finding in doctor(env.path, offline=True).findings] == ["broken"]
+
+
+@pytest.mark.integration
+def test_a_damaged_environment_of_the_stores_is_no_base(published):
+    base = ensured(["core"])
+    ensured(["runner"], base=base)
+    (site(base) / "core" / "__init__.py").write_text("broken")
+    assert "damaged" in refusal(["runner"], base=base).message

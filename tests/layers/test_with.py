@@ -13,7 +13,9 @@ from tests.support.machine import envkit
 
 
 def test_the_layers_are_one_environment_with_the_digest_of_the_flat_one(published, monkeypatch):
-    monkeypatch.setenv("ENVKIT_STORE", os.path.abspath("a store"))
+    os.mkdir("disk")
+    os.symlink("disk", "a link")
+    monkeypatch.setenv("ENVKIT_STORE", os.path.abspath("a link/store"))
     with ensure_env(["runner"], with_packages="plugin") as env:
         assert_whole(env)
         assert uv("pip", "freeze", "--python", env.python).split() == ["core==1.0", "plugin==1.0", "runner==1.0"]

@@ -17,6 +17,7 @@ from envkit._model.secrets import redact
 @click.option("--exact-patch", is_flag=True, help="Take a recorded Python 3.8.5 to mean that patch, not any 3.8.")
 @click.option("--fetch-python", is_flag=True, help="Get a Python that the machine lacks from conda-forge.")
 @click.option("--original", is_flag=True, help="Use the packages as first recorded, not an agent's later freeze.")
+@click.option("--base", type=click.Path(), metavar="ENV", help="Use this environment's packages, and add the rest.")
 @click.option("--prebuilt", multiple=True, type=click.Path(), metavar="DIR", help="Use this environment if it serves.")
 @click.option("--smoke", multiple=True, metavar="CMD", allow_from_autoenv=False, help="A command that must succeed.")
 @store_option

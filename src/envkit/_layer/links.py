@@ -26,13 +26,17 @@ _SEED_FOLDERS = ("pip", "setuptools", "pkg_resources", "_distutils_hack", "wheel
 
 def link_entry(folder: str, below: str, *, bytecode: bool) -> None:
     """Link all that `folder` lacks from a store's entry. With `bytecode`, folders that both have get its .pyc files."""
-    sites = [os.path.relpath(site, below) for site in site_packages(below)]
+    sites = [site for site in (os.path.relpath(one, below) for one in site_packages(below)) if ".." not in site]
+
+    def is_below(python: str) -> bool:
+        return os.path.realpath(os.path.dirname(python)) == os.path.realpath(f"{below}/bin")
+
+    if os.path.islink(f"{folder}/lib64") and os.path.lexists(f"{below}/lib64"):  # in conda's, it need not lead to lib
+        os.unlink(f"{folder}/lib64")
     _settle_rivals(folder, below)
     names = [name for name in _listing(f"{below}/bin") if not os.path.lexists(f"{folder}/bin/{name}")]
     scripts = (f"bin/{name}" for name in names if not os.path.islink(f"{below}/bin/{name}"))
-    copies = (
-        (path, retargeted(f"{below}/{path}", folder, lambda python: python.startswith(below))) for path in scripts
-    )
+    copies = ((path, retargeted(f"{below}/{path}", folder, is_below)) for path in scripts)
     commands = {path: text for path, text in copies if text}
     _write(folder, commands, 0o755)
     _write(folder, amended_records(below, sites, commands), 0o644)
@@ -66,7 +70,7 @@ def link_split_packages(folder: str, base: Base) -> None:
 
 def _link_commands(folder: str, prefix: str, base: Base) -> None:
     def is_below(python: str) -> bool:
-        return os.path.dirname(python) == f"{prefix}/bin" or Path(python).resolve() == base.interpreter.base_executable
+        return Path(python).resolve() in (base.interpreter.base_executable, base.interpreter.executable.resolve())
 
     for name in _listing(f"{prefix}/bin"):
         source, path = f"{prefix}/bin/{name}", f"bin/{name}"

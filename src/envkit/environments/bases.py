@@ -74,6 +74,9 @@ def open_base(request: Request, spec: Spec) -> Iterator[tuple[Interpreter, Groun
     python = find_interpreter(request.base)
     _require_python(request, spec, python)
     entry = request.store.at(str(python.prefix), request.verify)
+    if entry is None and os.path.exists(f"{python.prefix}.lease"):
+        message = f"the base {request.base} is a damaged or unfinished environment in a store"
+        raise failure("no-environment", request.base, message, "run `envkit ensure` on its spec again")
     with contextlib.closing(entry) if entry else contextlib.nullcontext():
         base = Base.of(python)
         conda = [os.path.join(base.conda, "conda-meta")] if base.conda else []

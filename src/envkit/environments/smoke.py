@@ -11,7 +11,7 @@ from envkit._model.files import StrPath
 from envkit._model.secrets import redact, without_logins
 from envkit._model.text import join_some
 from envkit._store.entries import Notes
-from envkit._store.inventory import digest_of
+from envkit._store.inventory import digest_of, file_sha256
 from envkit._store.locking import Deadline
 from envkit.environments.env import Env
 from envkit.environments.request import Request
@@ -62,6 +62,9 @@ def run_smoke(
     """
     for command in commands:
         name = f"smoke-{digest_of([without_logins(word) for word in command])}"
+        if command[0] == _IMPORTS and request and request.base:  # specs that share a layer may name others of the base
+            is_file = isinstance(request.spec, str) and os.path.isfile(request.spec)
+            name += f"-{file_sha256(str(request.spec)) if is_file else request.name(here=False)}"
         if notes.read(name) is None:
             if command[0] == _IMPORTS:
                 _import(env, command[1:], deadline, request)
@@ -79,7 +82,8 @@ def _import(env: Env, modules: Sequence[str], deadline: Deadline, request: Reque
 
     logger, doing = logging.getLogger(__name__), "importing the packages"
     logger.info("Importing the packages")
-    findings = check_imports(str(env.python), env.environ(), modules, deadline.remaining(doing), _spec_reader(request))
+    limit, on_base = deadline.remaining(doing), bool(request and request.base)
+    findings = check_imports(str(env.python), env.environ(), modules, limit, _spec_reader(request), on_base)
     deadline.remaining(doing)  # an import that the caller's limit cut short is not at fault
     if isinstance(findings, str):
         raise failure("probe-failed", str(env.python), f"could not run the imports: {findings}")

@@ -39,6 +39,7 @@ def examine(
     imports: Sequence[str] = (),
     *,
     roots: bool = True,
+    asked: Sequence[str] | None = None,
     output: str = "",
     seconds: float = IMPORT_SECONDS,
     limit: float | None = None,
@@ -48,14 +49,14 @@ def examine(
     """By worker, what it found, or the reason that it gave no answer.
 
     Each imports `imports` and, with `roots`, the packages that nothing else requires, within `seconds` each.
-    `limit` is the seconds for all of them.
+    `limit` is the seconds for all of them. Of a layer's base, only the packages in `asked` count, if that is given.
     """
     for module in imports:
         if not all(part.isidentifier() for part in module.split(".")):
             raise bad_input(repr(module), "not the name of a module", "write it as after `import`, like os.path")
     if not 0 < seconds <= 1_000_000:
         raise bad_input("timeout", "it must be above zero, and at most 1,000,000 seconds")
-    options = {"imports": list(imports), "roots": roots, "seconds": seconds, "output": output}
+    options = {"imports": list(imports), "roots": roots, "seconds": seconds, "output": output, "asked": asked}
     probe, worker = (Path(path).read_text("ascii") for path in (_probe.__file__, Path(__file__).with_name("worker.py")))
     source = f"PROBE = {probe!a}\nOPTIONS = {options!a}\n{worker}"
 

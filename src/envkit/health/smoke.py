@@ -13,13 +13,23 @@ from envkit.health.verdicts import SpecReader, causes_of, import_findings
 
 
 def check_imports(
-    python: str, environ: Mapping[str, str], modules: Sequence[str], limit: float | None, read_spec: SpecReader
+    python: str,
+    environ: Mapping[str, str],
+    modules: Sequence[str],
+    limit: float | None,
+    read_spec: SpecReader,
+    on_base: bool = False,
 ) -> list[Finding] | str:
     """Import `modules` and the packages that nothing else requires, and return what went wrong.
 
-    A string is the reason that there is no answer, as when the `limit` of seconds has passed.
+    A string is the reason that there is no answer, as when the `limit` of seconds has passed. `on_base`, only
+    those of the base's packages count that the spec names.
     """
-    found = examine([HERE], python, modules, seconds=limit or IMPORT_SECONDS, limit=limit, environ=environ)[HERE.name]
+    # A container holds much that the job never loads, and some of it is always broken.
+    spec = read_spec() if on_base else None
+    asked = [*(one.name for one in spec.requirements), *(spec.lock.pins if spec.lock else ())] if spec else []
+    seconds = limit or IMPORT_SECONDS
+    found = examine([HERE], python, modules, asked=asked, seconds=seconds, limit=limit, environ=environ)[HERE.name]
     return found if isinstance(found, str) else import_findings(found.imports, read_spec, modules)
 
 

@@ -172,7 +172,7 @@ def _wanted(packages: "dict[str, dict[str, Any]]", needs: "dict[str, list[str]]"
 
 def _with_conda_files(distributions: "list[Distribution]") -> "set[Distribution]":
     """Those that conda installed. Its own records list the files of one that has no RECORD."""
-    records, of_conda = os.path.join(sys.prefix, "conda-meta"), set()
+    records, of_conda = probe._conda_records(), set()
     by_info = {os.path.basename(each.info): each for each in distributions}
     for record in (name for name in probe._listing(records) if name.endswith(".json")):
         files = probe._read_json(os.path.join(records, record)).get("files") or ()
@@ -392,8 +392,18 @@ def _in_parallel(work: "Callable[[str], Any]", items: "Iterable[str]") -> "dict[
     return dict(zip(items, pool.map(work, items)))  # noqa: B905
 
 
-def examine(alive: "Callable[[], None]", imports: "list[str]", roots: bool, seconds: float, output: str) -> str:
-    """`roots` adds the packages that nothing else requires to `imports`. `output` is that of a failed command."""
+def examine(
+    alive: "Callable[[], None]",
+    imports: "list[str]",
+    roots: bool,
+    seconds: float,
+    output: str,
+    asked: "list[str] | None",
+) -> str:
+    """`roots` adds the packages that nothing else requires to `imports`. `output` is that of a failed command.
+
+    Of a layer's base, only the packages in `asked` count, if that is given.
+    """
     found = probe._distributions(probe._folders())
     distributions = list({each.name: each for each in reversed(found)}.values())
     of_conda = _with_conda_files(distributions)
@@ -411,6 +421,8 @@ def examine(alive: "Callable[[], None]", imports: "list[str]", roots: bool, seco
     }
     # A base Python's own packages show through a venv that allows it, but nobody asked for them.
     own = [each for each in distributions if each.editable or not _of_base(each.folder)]
+    if any(os.path.exists(os.path.join(folder, probe._BASE_PTH)) for folder in probe._folders()):
+        own = [e for e in distributions if asked is None or e.name in asked or probe._within(e.folder, sys.prefix)]
     needs = _needs({each.name: packages[each.name]["requires"] for each in own})
     chosen = _wanted({name: packages[name] for name in needs}, needs) if roots else []
     modules = sorted({*imports, *chosen})

@@ -18,6 +18,9 @@ from envkit.formats.spec import Spec
 from envkit.locks.pip import lock_pip
 from envkit.locks.present import Present
 
+# Other warnings about a present package are about the index's release of that version, which is not what is there.
+_OF_A_PAIR = ("abi-mismatch", "package-clash", "cuda-mixed", "conflict", "unknown-extra")
+
 
 def lock_above(
     spec: Spec, target: Target, present: Present, build_python: Path, preferred: Mapping[str, Version]
@@ -26,7 +29,7 @@ def lock_above(
     imposed = tuple(one for one in spec.site_constraints if one.name not in present.versions)  # pip's, for its installs
     spec = dataclasses.replace(spec, site_constraints=imposed)
     try:
-        return lock_pip(
+        lock = lock_pip(
             spec,
             [target],
             build_python=build_python,
@@ -42,6 +45,9 @@ def lock_above(
         others = [one for one in error.report.findings if one.subject not in present.versions]
         if not clashes and not any(one.severity == "error" for one in others):
             raise
+    else:
+        kept = (one for one in lock.report.findings if one.subject not in present.versions or one.code in _OF_A_PAIR)
+        return dataclasses.replace(lock, report=Report(kept))
     if not clashes or not (alone or all(one.severity != "error" for one in others)):
         written = [_explained(name, lines, present) for name, lines in clashes.items() if not lines[0].parent]
         raise error_for(Report([*written, *others]))
