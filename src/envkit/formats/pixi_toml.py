@@ -167,6 +167,7 @@ def _entries(
         for name, entry in (item for key in keys for table in manifest.tables(subdir, key) for item in table.items()):
             found.setdefault((name, repr(entry)), (entry, []))[1].append(subdir)
     for (name, written), (entry, subdirs) in found.items():
+        everywhere = set(subdirs) == set(manifest.platforms)
         where = " or ".join(f"({platform_marker(subdir)})" for subdir in subdirs)
         origin = manifest.document.origin(name, name)
         try:
@@ -174,7 +175,7 @@ def _entries(
         except (ValueError, TypeError) as error:
             manifest.document.problems.add(origin, f"{name} = {written}", error)
         else:
-            yield wanted, "" if {*subdirs} == {*manifest.platforms} else where
+            yield wanted, "" if everywhere else where
 
 
 def _conda_dependency(name: str, table: Mapping[str, Any], origin: str) -> CondaDependency:
