@@ -55,7 +55,9 @@ class Unlocated(NamedTuple):
         """All that decides what `look_up` finds."""
         tied = _tied(self.packages, settings)
         sources = ([redact(index.url) for index in tied.sources_for(one.name)] for one in self.packages)
-        wanted = ((one.name, str(one.version), _named(one), sorted(_promised(one))) for one in self.packages)
+        wanted = (
+            (one.name, str(one.version), _named(one), sorted(_promised(one)), repr(one.tool)) for one in self.packages
+        )
         conda = [(str(one), one.channel, one.platform) for one in self.conda]
         return [*wanted], [*sources], conda, [*self.channels], self.target.python, self.target.platform
 
@@ -98,6 +100,7 @@ def look_up(unlocated: Unlocated, settings: IndexSettings, timeout: float | None
             else:
                 # Where an index lists no hashes, each file must be fetched to tell, so only usable ones are.
                 usable = [file for file in listed if file.sha256 or fits(file, unlocated.target)]
+                usable = [file for file in usable if not (file.tags and noted(package, "no-binary"))]
                 usable = usable if _promised(package) else [one for one in usable if one in releases[0].files]
                 files = catalog.matching(usable, _promised(package)) if _promised(package) else catalog.hashed(usable)
             found[package.name] = [*{file.filename: file for file in reversed(files)}.values()]

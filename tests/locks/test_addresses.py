@@ -122,3 +122,10 @@ def test_only_the_first_source_is_searched_unless_the_pipfile_says_so(index, pri
     assert codes(explain(lock)) == ["no-such-version"]
     Path("Pipfile").write_text("[pipenv]\ninstall_search_all_sources = true\n")
     assert explain(lock).ok
+
+
+def test_a_package_that_pipenv_builds_is_built(index):
+    index.add("lib")
+    index.add("lib", sdist=True)
+    assert codes(explain(write_pipenv_lock(pipenv_entry(index, "lib")))) == []
+    assert codes(explain(write_pipenv_lock(pipenv_entry(index, "lib", no_binary=True)))) == ["source-build"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from envkit import InputError, Target, explain, read_spec, resolve
+from envkit import InputError, Target, ensure_env, explain, read_spec, resolve
 from envkit.formats.poetry_versions import python_range, version_range
 from tests.requirements.helpers import write
 from tests.support.machine import codes
@@ -77,3 +77,11 @@ def test_poetrys_table_narrows_the_standard_one(index):
         '[tool.poetry.group]\nlint.dependencies.tool = "*"\ndev.include-groups = ["lint"]\n'
     )
     assert resolve("pyproject.toml", groups=["dev"], targets=[LINUX]).pins == {"lib": ["1.0"], "tool": ["1.0"]}
+
+
+def test_an_edit_between_the_outer_bounds_resolves_again(index):
+    for version in ("1.0", "1.5"):
+        index.add("lib", version)
+    for constraint, expected in (("1.0 || 1.5 || 3.0", "1.5"), ("1.0 || 3.0", "1.0")):
+        with ensure_env(project(f'lib = "{constraint}"')) as env:
+            assert [*env.path.glob(f"lib/*/site-packages/lib-{expected}.dist-info")]

@@ -16,7 +16,7 @@ from envkit._model.errors import EnvkitError
 from envkit._model.files import write_atomically
 from envkit._model.indexes import MAIN_INDEX, Index, IndexSettings
 from envkit._model.secrets import storable_url, url_identity, without_logins
-from envkit._model.spec import Requirement
+from envkit._model.spec import Alternatives, Requirement
 from envkit._model.target import Target
 from envkit._model.urls import local_path
 from envkit._store.inventory import digest_of
@@ -148,6 +148,8 @@ def _conda_meaning(spec: Spec, machine: Target) -> tuple[object, ...]:
 def _spelled(requirements: Iterable[Requirement], spell: Callable[[str], str]) -> list[tuple[object, ...]]:
     def text(item: Requirement) -> str:
         named = str(dataclasses.replace(item, url=None, specifier=SpecifierSet()) if item.url else item)
+        if isinstance(item.specifier, Alternatives):  # whose text is only the range around them
+            named += f" {' || '.join(map(str, item.specifier.choices))}"
         return named if item.url is None else f"{named} @ {spell(item.url)}" if item.name else spell(item.url) + named
 
     return sorted({(text(item), str(item.marker or ""), item.editable, *sorted(item.hashes)) for item in requirements})

@@ -128,7 +128,8 @@ def _package(key: str, table: Table, file: InputFile, indexes: Sequence[Index], 
         indexes if search_all else [source_called(table["index"], indexes) if "index" in table else indexes[0]]
     )
     addresses = [_address(index) for index in (first, *others)]
-    return dataclasses.replace(package, index=addresses[0] or None, tool=note(hashes=[*hashes], indexes=addresses[1:]))
+    facts = note(hashes=[*hashes], indexes=addresses[1:], no_binary=[name] * bool(table.get("no_binary")))
+    return dataclasses.replace(package, index=addresses[0] or None, tool=facts)
 
 
 def _address(index: Index) -> str:
