@@ -93,7 +93,7 @@ def test_a_uv_lock_goes_wherever_a_lock_goes(index):
     index.add("alpha", "2.0")
     assert explain("uv.lock").ok
     assert compare("uv.lock", ".venv").findings == ()
-    assert envkit("guard", "uv.lock", "--", ".venv/bin/python", "-c", "").returncode == 0
+    assert envkit("guard", "uv.lock", "--python", ".venv/bin/python", "--", "true").returncode == 0
     assert [one.subject for one in compare("uv.lock", ensured(".", no_default_groups=True)).findings] == ["docs"]
     bundled = installed(ensured(bundle(".", "app.envkit")))
     assert {name: found[0] for name, found in bundled.items()} == {name: found[0] for name, found in theirs.items()}

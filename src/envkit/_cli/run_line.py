@@ -1,7 +1,6 @@
 """The words after `envkit run`: which of them is the spec, which a script, and which the command."""
 
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -42,9 +41,15 @@ class RunLine(NamedTuple):
 
     def command(self, python: str, environ: Mapping[str, str]) -> Sequence[str]:
         """`envkit run script.py python script.py` names a command, though it has no `--`."""
-        if self.unsure and self.spec != os.curdir and shutil.which(self.words[0], path=environ.get("PATH")):
+        if self.unsure and self.spec != os.curdir and _is_command(self.words[0], environ):
             return self.words
         return [python, self.script, *self.words] if self.script else self.words
+
+
+def _is_command(word: str, environ: Mapping[str, str]) -> bool:
+    import shutil  # which a reuse does without
+
+    return shutil.which(word, path=environ.get("PATH")) is not None
 
 
 class RunCommand(click.Command):

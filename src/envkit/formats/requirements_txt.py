@@ -125,6 +125,7 @@ class Reader:
         self.constraints: list[Requirement] = []
         self.files: list[Path] = []
         self.layer = Layer()
+        self.start: Path | None = None  # in place of the working folder, for a project's own files
         self.unfetched: dict[str, bool] = {}
         self.variables, self.problems, self._fetch, self._offline = variables, problems, fetch, offline
         self._open: list[Source] = []
@@ -188,6 +189,7 @@ class Reader:
         typed, line = line, self.expand(line).strip()
         if _CONTROL.search(line):
             raise ValueError("it holds a control character")
+        folders = [self.start, *source.folders[1:]] if self.start else source.folders
         editable = _EDITABLE.match(line)
         text, *option_text = _FIRST_OPTION.split(line[editable.end() :] if editable else line, maxsplit=1)
         options = _parse_options(option_text[0]) if option_text else {}
@@ -195,7 +197,7 @@ class Reader:
         if text:
             quoted = _QUOTED.fullmatch(text.strip())
             text = quoted[2] if quoted else text.strip()
-            requirement = parse_requirement(text, origin, source.folders, editable=bool(editable), hashes=hashes)
+            requirement = parse_requirement(text, origin, folders, editable=bool(editable), hashes=hashes)
             if not isinstance(source.location, str):  # a downloaded file cannot be edited
                 requirement = dataclasses.replace(requirement, line=_as_written(typed, source, number, physical))
             if constraint and (editable or not requirement.name):
@@ -212,7 +214,7 @@ class Reader:
         elif editable:
             raise ValueError("-e needs a path or a URL")
         if options:
-            self.layer.add({**options, "require_hashes": hashes or options.get("require_hashes")}, source.folders[::-1])
+            self.layer.add({**options, "require_hashes": hashes or options.get("require_hashes")}, folders[::-1])
         for reference in options.get("requirements", ()):
             self.include(reference, source, constraint=constraint)
         for reference in options.get("constraints", ()):
