@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from envkit import Lock, Target, bundle, compare, explain, read_spec, resolve
+from envkit import Lock, Target, bundle, check_lock, compare, explain, read_spec, resolve
 from tests.environments.helpers import ensured, refusal, write
 from tests.projects.helpers import envkit, installed, options_of, project, synced, uv
 from tests.support.packages import make_project
@@ -92,6 +92,7 @@ def test_a_uv_lock_goes_wherever_a_lock_goes(index):
     theirs = synced()
     index.add("alpha", "2.0")
     assert explain("uv.lock").ok
+    assert check_lock(".").summary.startswith("uv.lock satisfies")
     assert compare("uv.lock", ".venv").findings == ()
     assert envkit("guard", "uv.lock", "--python", ".venv/bin/python", "--", "true").returncode == 0
     assert [one.subject for one in compare("uv.lock", ensured(".", no_default_groups=True)).findings] == ["docs"]
@@ -115,7 +116,7 @@ def test_all_extras_are_those_that_the_backend_tells(index):
     make_project(".", "app", requires=["beta; extra == 'more'"], extras=["more"])
     resolve(".", all_extras=True).write("pylock.toml")
     assert Lock.read("pylock.toml").pins == {"app": [], "beta": ["1.0"]}
-    assert envkit("check", "pylock.toml").returncode == 0
+    assert check_lock("pylock.toml").ok
 
 
 @pytest.mark.registry
@@ -139,6 +140,7 @@ def test_setuptools_own_files(files):
     [
         (b"3.12\n", "3.12"),
         (b"\xef\xbb\xbf# ours\r\ncpython@3.10.4\r\n3.9\r\n", "3.10.4"),
+        (b"pypy3.10-7.3.17", "pypy3.10"),
         (b"", None),
         (b"my-venv", None),
     ],

@@ -10,7 +10,7 @@ from envkit._cli.targets import declared_targets, target_options
 
 
 @click.command("bundle")
-@click.argument("spec", type=click.Path())
+@click.argument("spec", type=click.Path(), default=".")
 @target_options
 @click.option("-o", "--output", required=True, type=click.Path(), metavar="FILE.envkit", help="The bundle to write.")
 @click.option("--fetch-python", is_flag=True, help="Put the Python itself in, from conda-forge.")

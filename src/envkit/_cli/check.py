@@ -10,7 +10,7 @@ from envkit._cli.targets import declared_targets, target_options
 
 
 @click.command("check")
-@click.argument("lock", type=click.Path())
+@click.argument("lock", type=click.Path(), default=".")
 @click.argument("sources", nargs=-1, type=click.Path(), metavar="[SOURCE]...")
 @target_options
 @selection_options

@@ -52,12 +52,15 @@ def explain_command(
 ) -> None:
     """Say why an install fails, with fixes that were tried.
 
-    With no --python, --platform or --target, it is for this machine.
+    With no --python, --platform or --target, it is for this machine. With nothing to explain, it is for the project
+    in this folder.
     """
     if log is not None and (lines or specs or matrix):
         raise click.UsageError("--log takes no requirements, -r or --matrix")
     if log is None and not (lines or specs):
-        raise click.UsageError("give a requirement, a wheel, -r SPEC or --log FILE")
+        specs = (os.curdir,)
+    if len(lines) == 1 and not specs and os.path.isdir(lines[0]) and (lines[0][0] == "." or os.path.dirname(lines[0])):
+        lines, specs = (), lines  # a bare name is a package, even beside a folder of that name
     files = [line for line in lines if line.endswith(_SPEC_SUFFIXES) and os.path.isfile(line)]  # -r was forgotten
     lines, specs = tuple(line for line in lines if line not in files), (*specs, *files)
     alone = len(specs) == 1 and not lines

@@ -20,9 +20,9 @@ class Export(NamedTuple):
         return "incompatible with the declared conflicts" in self.refusal
 
     @property
-    def lacks_hashes(self) -> bool:
-        """uv would download each file that has no hash in its lock, for every platform."""
-        return "Network connectivity is disabled" in self.refusal or "Failed to download" in self.refusal
+    def is_uvs_own_limit(self) -> bool:
+        """uv would download each file that has no hash, for every platform; and it reads no text but UTF-8."""
+        return any(words in self.refusal for words in ("connectivity is disabled", "Failed to download", "valid UTF-8"))
 
 
 def export_lock(

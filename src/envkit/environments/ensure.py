@@ -18,7 +18,7 @@ from envkit.environments.smoke import SmokeCommand, parse_smoke, run_smoke
 
 
 def ensure_env(
-    spec: "StrPath | Sequence[str] | envkit.Lock | envkit.Spec",
+    spec: "StrPath | Sequence[str] | envkit.Lock | envkit.Spec" = ".",
     *,
     python: StrPath | None = None,
     with_packages: str | Sequence[str] = (),

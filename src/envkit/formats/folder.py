@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from envkit._model.conda import CondaDependency
 from envkit._model.errors import bad_input
-from envkit._model.files import read_text
+from envkit._model.files import StrPath, read_text
 from envkit._model.report import Finding
 from envkit._model.spec import Requirement
 from envkit._model.text import join_words
@@ -128,6 +128,16 @@ def choose(folder: Folder, *, locked: bool = True) -> Choice:
         rest = f", and not {join_words(passed_over, 'or')}" if passed_over else ""
         logger.info("Using %s, as %s would%s", shown(chosen.file), chosen.tool.name, rest, extra={"lasting": True})
     return chosen
+
+
+def lock_in_folder(path: StrPath) -> StrPath:
+    """The lock of the project in a folder. A file stands for itself."""
+    if not os.path.isdir(path):
+        return path
+    chosen = choose(folder := Folder.around(Path(os.path.abspath(path)), Problems()))
+    if chosen.file != folder.lock_of(chosen.tool):
+        raise bad_input(shown(folder.path), "the project has no lock", "name its lock, or make one: envkit lock")
+    return shown(chosen.file)
 
 
 def _specs(folder: Folder) -> Iterator[Choice]:

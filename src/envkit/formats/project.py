@@ -1,21 +1,14 @@
 """A folder as a spec: what its tool installs there, which is more than any one of its files says."""
 
-import configparser
 import dataclasses
-import os
-import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from packaging.pylock import Package, PackageDirectory
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envkit._model.errors import bad_input
-from envkit._model.files import MEGABYTE, read_text
-from envkit._model.report import Finding
 from envkit._model.spec import Requirement
-from envkit._model.target import PythonVersion
 from envkit._model.text import join_words
 from envkit.formats.commands import shown
 from envkit.formats.detection import Format, InputFile, open_input
@@ -25,6 +18,7 @@ from envkit.formats.lock import EVERY, Graph, Lock
 from envkit.formats.locked import lies_at, locked_spec
 from envkit.formats.parts import Parts
 from envkit.formats.poetry_config import read_poetry_config, why_no_package
+from envkit.formats.project_python import ignored, setup_python, with_pinned_python
 from envkit.formats.pyproject import (
     default_groups,
     listed,
@@ -39,14 +33,6 @@ from envkit.formats.tool_uv import Listing, adopt_settings, as_editable, conflic
 from envkit.formats.variables import Variables
 from envkit.formats.workspace import PYPROJECT, name_of
 
-_VERSION_FILE = ".python-version"
-# `3.12`, `cpython@3.12`, `python3.12` and `cpython-3.12.1-linux-x86_64-gnu`.
-_PINNED_PYTHON = re.compile(r"(?:c?python[@-]?)?(\d\.\d+(?:\.\d+)?t?)(?:-[a-z]+-\w+-\w+)?", re.IGNORECASE)
-_IGNORED_VARIABLES = {
-    "UV_PYTHON": "only --python and .python-version count",
-    "UV_NO_EDITABLE": "the project is installed editable",
-}
-
 
 def read_project(folder: Folder, choice: Choice, parts: Parts, reader: Reader, variables: Variables) -> Spec:
     """What the chosen tool would install. Requirements, constraints and settings are left in `reader`.
@@ -54,17 +40,18 @@ def read_project(folder: Folder, choice: Choice, parts: Parts, reader: Reader, v
     A lock's module may offer `read_project_lock(file, folder, parts) -> Spec`, where its tool has rules of its own. A
     spec's may offer `default_groups(file) -> Sequence[str]`.
     """
-    findings = [*unread_locks(folder.path)]
+    findings, reader.start = [*unread_locks(folder.path)], folder.path
     if choice.tool is UV:
         parts = parts.with_uv_variables(variables)
-        findings += (_ignored(name, instead) for name, instead in _IGNORED_VARIABLES.items() if variables.get(name))
+        if variables.get("UV_NO_EDITABLE"):
+            findings.append(ignored("UV_NO_EDITABLE", "the project is installed editable"))
     if choice.tool.table == "poetry" and _is_package(folder, folder.document, choice) and not parts.no_install_project:
         lack, looked_for = why_no_package(folder.document)
         folder = folder._replace(files=[*folder.files, *looked_for])
         if lack:
             parts = dataclasses.replace(parts, no_install_project=True)
             instead = f"the project itself is not installed, since {lack}"
-            findings.append(_ignored("Poetry's package mode", instead, "if that is meant, set package-mode = false"))
+            findings.append(ignored("Poetry's package mode", instead, "if that is meant, set package-mode = false"))
     if choice.file.name in (*SETUP_FILES, *[PYPROJECT] * choice.tool.installs_project):
         spec = _from_sources(folder, choice, parts, reader)
         if choice.tool.table == "poetry":
@@ -77,14 +64,13 @@ def read_project(folder: Folder, choice: Choice, parts: Parts, reader: Reader, v
         spec = _from_file(file, folder, choice, parts, reader)
     if parts.no_install_project:
         spec = dataclasses.replace(spec, not_installed=spec.not_installed | {_target(folder, parts).folder.as_uri()})
-    version_files = [*_version_files(folder)]
-    if not spec.is_conda and (path := next(filter(os.path.isfile, version_files), None)):
-        spec = _with_python(spec, path)
+    if not spec.is_conda:
+        spec = with_pinned_python(spec, folder, variables.get("UV_PYTHON") if choice.tool is UV else None)
     return dataclasses.replace(
         spec,
         path=choice.file,
         folder=folder.path,
-        site_files=tuple(dict.fromkeys([*spec.site_files, *folder.files, *version_files])),
+        site_files=tuple(dict.fromkeys([*spec.site_files, *folder.files])),
         patterns=tuple(folder.workspace.patterns),
         findings=(*spec.findings, *findings),
     )
@@ -152,7 +138,7 @@ def _from_sources(folder: Folder, choice: Choice, parts: Parts, reader: Reader) 
     spec = with_uv_tables(workspace, listings, reader)
     if choice.tool is UV and not conflicts(workspace.root, everyone):
         reader.constraints += _other_parts(everyone, reader.requirements)
-    ranges = [one for document in everyone if (one := document.requires_python("project"))] or _setup_python(folder)
+    ranges = [one for document in everyone if (one := document.requires_python("project"))] or setup_python(folder)
     return dataclasses.replace(
         spec,
         extras=parts.extras,
@@ -214,40 +200,3 @@ def _is_package(folder: Folder, document: Document, choice: Choice) -> bool:
         declared = document.get(dict, "tool", "uv").get("package", "build-system" in document.data)
         return bool(declared and name_of(document))
     return folder.is_buildable
-
-
-def _setup_python(folder: Folder) -> list[SpecifierSet]:
-    """`python_requires`, where it is written out: a Python is chosen before anything can be built."""
-    config, texts = configparser.RawConfigParser(strict=False), {}
-    for name in SETUP_FILES:
-        texts[name] = read_text(path, limit=10 * MEGABYTE) if os.path.isfile(path := folder.path / name) else ""
-    try:
-        config.read_string(texts["setup.cfg"])
-        literal = re.search(r"""(?m)^[^#\n]*\bpython_requires *= *(["'])([^"'\n]+)\1 *[,)\n]""", texts["setup.py"])
-        written = literal[2] if literal else config.get("options", "python_requires", fallback="")
-        return [SpecifierSet(written)] if written else []
-    except (configparser.Error, InvalidSpecifier):
-        return []  # left to setuptools, to work out or to refuse
-
-
-def _version_files(folder: Folder) -> Iterator[Path]:
-    """As in uv, from the project's folder up to the root of its workspace."""
-    above = (path for path in folder.path.parents if path.is_relative_to(folder.workspace.root.folder))
-    return (path / _VERSION_FILE for path in (folder.path, *above))
-
-
-def _with_python(spec: Spec, path: Path) -> Spec:
-    words = re.sub("#.*", "", read_text(path, limit=MEGABYTE)).split()
-    if not words:
-        return spec
-    if (pinned := _PINNED_PYTHON.fullmatch(words[0])) and PythonVersion.parse(pinned[1]):
-        return dataclasses.replace(spec, python=pinned[1])
-    try:
-        return dataclasses.replace(spec, requires_python=SpecifierSet(words[0]) & (spec.requires_python or ""))
-    except InvalidSpecifier:
-        finding = _ignored(shown(path), f"{words[0][:80]} is no version of CPython", "choose the Python with --python")
-        return dataclasses.replace(spec, findings=(*spec.findings, finding))
-
-
-def _ignored(setting: str, instead: str, *fixes: str) -> Finding:
-    return Finding("setting-ignored", "warning", setting, f"{setting} is not honoured: {instead}", fixes)

@@ -57,7 +57,7 @@ def read_project_lock(file: InputFile, folder: Folder | None, parts: Parts) -> S
             return Spec(lock=Lock(pylock, where, origin=origin), requires_python=pylock.requires_python)
         if export.is_conflict:
             raise failure("conflict", file.name, f"{file.name}: {export.refusal}", "choose only one of them")
-        if not export.lacks_hashes:
+        if not export.is_uvs_own_limit:
             Lock.parse(file)  # which says more of a damaged lock
             fix = f"if the project has changed since it was locked, run: {_command(file.path)}"
             raise bad_input(file.name, f"uv refuses it: {export.refusal}", fix)

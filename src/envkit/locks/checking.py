@@ -21,7 +21,8 @@ from envkit._model.text import counted, join_words
 from envkit._model.urls import Reference, local_path
 from envkit.formats.commands import argument, shown
 from envkit.formats.detection import Format, open_input
-from envkit.formats.lock import Lock, lock_in
+from envkit.formats.folder import lock_in_folder
+from envkit.formats.lock import EVERY, Lock, lock_in
 from envkit.formats.reading import written_spec
 from envkit.formats.settings import as_strings
 from envkit.formats.spec import Spec
@@ -44,7 +45,7 @@ def check_lock(
     """Check a lock, offline, against its sources, its targets and other locks.
 
     Args:
-        lock: What `Lock.read` takes, or a `Lock`.
+        lock: What `Lock.read` takes, a project's folder, or a `Lock`.
         *sources: Files that it must satisfy (default: those it records), and other locks that it must agree with.
         targets: The machines that it must cover (default: those it records, or else this one).
         extras: The extras of a pyproject.toml that it covers, where it does not record that.
@@ -57,6 +58,7 @@ def check_lock(
         >>> print(check_lock("pylock.toml"))
         pylock.toml satisfies requirements.txt and covers 2 targets
     """
+    lock = lock if isinstance(lock, Lock) else lock_in_folder(lock)
     scope = _as_lock(lock, "the lock") or _refuse_as_lock(lock)
     declared, environments = [targets] if isinstance(targets, Target) else list(targets), scope.lock.environments
     if environments:  # of a pixi.lock: the chosen one is checked in full, and the rest against the manifest
@@ -165,7 +167,7 @@ def _other_environments(scope: Scope, environments: Mapping[str, Lock], files: S
 
 def default_python(path: StrPath) -> str | None:
     """The Python to check a lock on where only a platform is given: the lock's own, not the one that runs envkit."""
-    scope = _as_lock(path, "")
+    scope = _as_lock(lock_in_folder(path), "")
     return scope.installing()[0].python if scope and not scope.lock.conda else None
 
 
@@ -314,10 +316,10 @@ class _Sources:
     lacks_requirements: bool = False
 
     def merged(self) -> Spec:
+        specs = self.specs.values()
+        installed = (one for spec in specs for one in spec.requirements if one.url not in spec.not_installed)
         return Spec(
-            tuple(
-                one for spec in self.specs.values() for one in spec.requirements if one.url not in spec.not_installed
-            ),
+            tuple(dataclasses.replace(one, extras=one.extras - {EVERY}) for one in installed),
             tuple(one for spec in self.specs.values() for one in (*spec.constraints, *spec.overrides)),
             indexes=next((spec.indexes for spec in self.specs.values() if spec.indexes.ties), IndexSettings()),
         )
