@@ -110,7 +110,7 @@ def test_the_reference_lists_every_command_with_its_flags():
     rows = dict(re.findall(r"^\| `([a-z]+)` \|[^|]*\|([^|]*)\|", REFERENCE, re.MULTILINE))
     assert list(rows) == program.list_commands(None)
     for name, row in rows.items():
-        listed = re.findall(r"--[a-z-]+", re.sub("[A-Z]+", lambda group: groups[group[0]], row))
+        listed = re.findall(r"--[a-z0-9-]+", re.sub("[A-Z]+", lambda group: groups[group[0]], row))
         offered = [flag for option in program.get_command(None, name).params for flag in option.opts if "--" in flag]
         assert sorted(listed) == sorted(offered), name
 

@@ -176,6 +176,15 @@ def test_a_root_with_only_a_dev_group_is_sound_until_that_changes(index):
     assert "has lib, which is no member" in str(check_lock("uv.lock"))
 
 
+def test_a_member_inside_another_does_not_have_its_roots_sources(index):
+    settings = {"workspace": {"members": ["examples", "examples/*"]}, "sources": {"app": {"workspace": True}}}
+    project(".", "app", uv=settings)
+    project("examples", "examples", package=False, dependencies=["app"])
+    project("examples/one", "one", package=False, dependencies=["app"])
+    uv("lock")
+    assert check_lock("uv.lock").findings == ()
+
+
 def test_dependencies_that_only_a_build_tells_are_never_called_fine(index):
     index.add("alpha")
     project(".", "app", computed=["alpha"])

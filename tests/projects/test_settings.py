@@ -96,6 +96,12 @@ def test_a_setting_that_is_not_honoured_is_named(index, setting):
     assert next(iter(setting)) in finding.message
 
 
+def test_commands_that_are_lost_for_want_of_a_build_system_are_named():
+    project(".", "app", package=False, scripts={"app": "app:main"})
+    (finding,) = read_spec(".").findings
+    assert (finding.code, finding.fixes) == ("setting-ignored", ("add a [build-system] table",))
+
+
 def test_overrides_and_no_deps_install_a_freeze_with_one_inconsistent_pin(index):
     index.add("alpha", "1.0"), index.add("alpha", "2.0"), index.add("gamma")
     index.add("beta", requires=["alpha<2", "gamma"])

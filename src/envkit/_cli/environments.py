@@ -77,7 +77,9 @@ def ensure_command(as_json: bool, **options: Any) -> None:
 @click.option("--inherit", multiple=True, metavar="NAME", help="Let PYTHONPATH or PYTHONHOME through.")
 @click.argument("words", nargs=-1, type=ANY_PATH, metavar="[SPEC] -- COMMAND... | SCRIPT.py [ARGUMENT]...")
 def run_command(line: RunLine, inherit: tuple[str, ...], **options: Any) -> None:
-    """Run a command in the environment for SPEC (default: this folder), or a script in its own.
+    """Run a command or a script in the environment for SPEC.
+
+    SPEC is this folder by default, and a script's own `# /// script` block if it has one.
 
     envkit becomes the command, so its status and signals are its own. Status 78 means that it never started.
     """

@@ -126,7 +126,8 @@ def choose(folder: Folder, *, locked: bool = True) -> Choice:
     passed_over = dict.fromkeys(shown(one.file) for one in others if one != chosen and one.file.name != PYPROJECT)
     if locked:
         rest = f", and not {join_words(passed_over, 'or')}" if passed_over else ""
-        logger.info("Using %s, as %s would%s", shown(chosen.file), chosen.tool.name, rest, extra={"lasting": True})
+        whose = "" if chosen.tool is PIP else f", as {chosen.tool.name} would"  # its files are every tool's
+        logger.info("Using %s%s%s", shown(chosen.file), whose, rest, extra={"lasting": True})
     return chosen
 
 

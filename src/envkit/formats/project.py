@@ -62,6 +62,9 @@ def read_project(folder: Folder, choice: Choice, parts: Parts, reader: Reader, v
         spec = _from_lock(file, folder, choice, parts, reader)
     else:
         spec = _from_file(file, folder, choice, parts, reader)
+    if choice.tool in (UV, PIP) and _loses_commands(folder, choice) and not parts.no_install_project:
+        instead = "the project itself is not installed, since it has no [build-system]"
+        findings.append(ignored(f"{folder.document.source.name} (scripts)", instead, "add a [build-system] table"))
     if parts.no_install_project:
         spec = dataclasses.replace(spec, not_installed=spec.not_installed | {_target(folder, parts).folder.as_uri()})
     if not spec.is_conda:
@@ -74,6 +77,12 @@ def read_project(folder: Folder, choice: Choice, parts: Parts, reader: Reader, v
         patterns=tuple(folder.workspace.patterns),
         findings=(*spec.findings, *findings),
     )
+
+
+def _loses_commands(folder: Folder, choice: Choice) -> bool:
+    document = folder.document
+    is_meant = "package" in document.get(dict, "tool", "uv") or _is_package(folder, document, choice)
+    return not is_meant and bool(document.get(dict, "project", "scripts"))
 
 
 def _from_lock(file: InputFile, folder: Folder, choice: Choice, parts: Parts, reader: Reader) -> Spec:

@@ -108,7 +108,10 @@ class _Check:
         if not folder.is_dir() or (document and (document.folder != folder or name_of(document) not in ("", name))):
             yield self._stale(name, f"takes {name} from {folder}, where it no longer is")
             return
-        workspace = self._workspace if is_member or document is None else Workspace.of(document)
+        # A member inside another project's folder does not find its root, and so has none of the root's sources.
+        between = (path for path in folder.parents if self._folder in path.parents)
+        inherits = is_member and not any(os.path.isfile(path / PYPROJECT) for path in between)
+        workspace = self._workspace if inherits or document is None else Workspace.of(document)
         stated = stated_dependencies(document, self.reader) if document else None
         if document:
             yield from self._identity(entry, document, is_member)
