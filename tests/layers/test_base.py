@@ -6,7 +6,7 @@ import pytest
 
 from envkit import capture, compare, doctor, ensure_env, list_envs, prune, resolve
 from tests.environments.helpers import ensured, output, refusal, site, snapshot, version, write
-from tests.layers.conftest import assert_whole, install, uv
+from tests.layers.conftest import assert_whole, install, said, uv
 from tests.support.machine import envkit, python
 from tests.support.packages import make_project, make_wheel
 
@@ -130,7 +130,7 @@ def test_imports_leave_out_what_a_base_holds_unasked_and_doctor_does_not(vendor)
     install(vendor, make_wheel("private", "broken", files={"broken/__init__.py": "import not_there"}))
     env = ensured(["model", "torch"], base=vendor, imports=True)
     assert refusal(["model", "broken"], base=vendor, imports=True).code == "smoke-failed"
-    assert [finding.subject for finding in doctor(env.path, offline=True).findings] == ["broken"]
+    assert [finding.subject for finding in doctor(env.path, offline=True).findings] == ["not-there"]
 
 
 @pytest.mark.integration
@@ -139,3 +139,12 @@ def test_a_damaged_environment_of_the_stores_is_no_base(published):
     ensured(["runner"], base=base)
     (site(base) / "core" / "__init__.py").write_text("broken")
     assert "damaged" in refusal(["runner"], base=base).message
+
+
+@pytest.mark.integration
+def test_a_command_that_belongs_to_another_venv_keeps_its_python(vendor):
+    files = {"tool/__init__.py": "def main(): print('mine')"}
+    tools = install("tools", make_wheel("private", "tool", files=files, scripts={"tool": "tool:main"}))
+    (vendor / "bin" / "tool").symlink_to(tools / "bin" / "tool")
+    with ensure_env([], base=vendor) as env:
+        assert said(env, "tool") == "mine\n"

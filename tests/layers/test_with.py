@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from envkit import capture, compare, doctor, ensure_env, list_envs, prune, resolve
+from envkit import bundle, capture, compare, doctor, ensure_env, list_envs, prune, resolve
 from envkit.integrations._launcher import launcher_script
 from tests.environments.helpers import ensured, refusal, site, version, write
 from tests.layers.conftest import assert_whole, said, uv
@@ -128,3 +128,13 @@ def test_of_two_files_with_one_name_the_same_one_wins_as_in_a_flat_environment(i
     for lower, upper in (("early", "late"), ("late", "early")):
         env = ensured([lower], with_packages=upper)
         assert (version(env, "shared"), env.fingerprint().digest) == ("late", flat)
+
+
+@pytest.mark.integration
+def test_a_bundle_takes_additions_and_another_spec_does_not_hold_them_back(published):
+    bundle(["runner"], "job.envkit")
+    published.add("core", "2.0")
+    published.add("extra", "1.0", requires=["core"])
+    published.add("extra", "2.0", requires=["core>=2"])
+    assert version(ensured("job.envkit", with_packages="extra"), "extra") == "1.0"
+    assert version(ensured(["core"], with_packages="extra"), "extra") == "2.0"

@@ -77,7 +77,7 @@ def run_scripts(prefix: str, environ: Mapping[str, str], notes: Notes) -> Effect
 def _rehearse(prefix: str, reach: Reach, given: dict[str, str], notes: Notes) -> None:
     text = "".join(map(_text, reach.files))
     read = [name for name in reach.passed if name.isupper() and name != "PATH" and re.search(rf"\$\{{?{name}\b", text)]
-    bare = {name: given[name] for name in ("PATH", "PWD") if name in given}
+    bare = {name: value for name, value in given.items() if name in ("PATH", "PWD")}
     callers: list[dict[str, str]] = [bare, given | dict.fromkeys(read, "set")]
     callers += [
         {k: v for k, v in given.items() if k != name} if name in given else given | {name: "set"} for name in read

@@ -70,6 +70,9 @@ def link_split_packages(folder: str, base: Base) -> None:
 
 def _link_commands(folder: str, prefix: str, base: Base) -> None:
     def is_below(python: str) -> bool:
+        home = Path(python).parent.parent
+        if (home / "pyvenv.cfg").exists():  # which may be a tool's own, such as pipx makes
+            return home.resolve() in (Path(one).resolve() for one in base.prefixes)
         return Path(python).resolve() in (base.interpreter.base_executable, base.interpreter.executable.resolve())
 
     for name in _listing(f"{prefix}/bin"):

@@ -33,12 +33,13 @@ _SEEDS = ("pip", "setuptools", "wheel")
 class Ground(NamedTuple):
     """What the next layer stands on: the `layer` that would be built there, and what is `installed` under it.
 
-    `base` is the base's name as it was given, where the layer stands directly on that. A change to one of `watched` is
-    a change to the base, and `needs` are the store's entries that hold it.
+    Its `name` stays the same when it changes. `base` is the base as it was given, where the layer stands directly on
+    that. A change to one of `watched` is a change to the base, and `needs` are the store's entries that hold it.
     """
 
     layer: Layer
     installed: Installed
+    name: str
     base: str | None = None
     watched: Sequence[Input] = ()
     needs: Sequence[Entry] = ()
@@ -59,7 +60,7 @@ class LayerPinMemory(PinMemory):
 
     def __init__(self, store: Store, spec: Spec, target: Target, ground: Ground) -> None:
         super().__init__(store, spec, target)
-        self.name, self._family = digest_of(self.name, ground.layer.state), digest_of(self._family, ground.base)
+        self.name, self._family = digest_of(self.name, ground.layer.state), digest_of(self._family, ground.name)
 
 
 @contextlib.contextmanager
@@ -87,7 +88,7 @@ def open_base(request: Request, spec: Spec) -> Iterator[tuple[Interpreter, Groun
         contents = [f"{name}=={version}" for name, version in sorted(installed.versions.items())]
         logger.info("Standing on %s, with %s", python.prefix, join_some(contents) or "no packages")
         layer = Layer(python.target, str(python.base_executable), state, contents, base=base)
-        yield python, Ground(layer, installed, request.base, watched, [entry] if entry else ())
+        yield python, Ground(layer, installed, str(python.prefix), request.base, watched, [entry] if entry else ())
 
 
 def _require_python(request: Request, spec: Spec, python: Interpreter) -> None:

@@ -94,7 +94,7 @@ class Stack:
         layers = top.layers if os.name == "nt" else [top]  # elsewhere, links show the lower ones in it
         folders = [*(site for one in layers for site in site_packages(one.path)), *(base.folders if base else ())]
         layer = Layer(target, python, top.key, contents, top.path, base)
-        return Ground(layer, Installed([*map(Path, folders)], target))
+        return Ground(layer, Installed([*map(Path, folders)], target), self._named)
 
     def add(self, plan: Plan, local: Sequence[Input], *, last: bool) -> None:
         """Find or build a layer with what `plan` has beyond the ground. Its local projects wait for `finish`."""
