@@ -44,32 +44,34 @@ def script(dependencies):
     return f"# /// script\n# dependencies = {dependencies}\n# ///"
 
 
-@pytest.mark.parametrize(
-    ("name", "before", "afters"),
-    [
-        ("r.txt", " My_Lib[fast] == 1.0 ; os_name=='posix'  # why", [" My_Lib[fast]==2.0 ; os_name=='posix'  # why"]),
-        ("r.txt", "fine\r\nmy-lib==1.0\r\n", ["fine\nmy-lib==2.0"]),
-        ("r.txt", "my-lib\t==1.0 --trusted-host example.org", ["my-lib==2.0 --trusted-host example.org"]),
-        ("r.txt", "my-lib \\\n  ==1.0\nfine", ["my-lib==2.0\nfine"]),
-        ("r.txt", "my-lib==${WANTED}", ["my-lib==2.0"]),
-        ("r.txt", "my-lib==1.0\nmy-lib[fast]<2\nmy-lib>0", ["my-lib==2.0\nmy-lib[fast]==2.0\nmy-lib>0"]),
-        ("r.txt", "fine\njson  # parsing", ["fine"]),
-        ("r.txt", "cv2; os_name == 'posix'", ["opencv-python; os_name == 'posix'"]),
-        ("r.txt", "fine @ file:///croot/fine_1/work ; os_name=='posix'", ["fine==1.0 ; os_name=='posix'"]),
-        ("r.txt", "my-lib[fsat]==2.0", ["my-lib[fast]==2.0"]),
-        ("r.txt", "winonly; os_name != 'x'", ['winonly; os_name != "x" and sys_platform == "win32"']),
-        ("r.txt", "frames", ["frames\nnumpy<2"]),
-        ("r.txt", "numpy==1.26\nnumpy==2.0", ["numpy==1.26", "numpy==2.0"]),
-        ("r.txt", "numpy==2.0\napp==1.0", ["numpy==1.26\napp==1.0", "numpy==2.0\napp==2.0"]),
-        ("pyproject.toml", project('["fine", "my-lib==1.0"]'), [project('["fine", "my-lib==2.0"]')]),
-        ("pyproject.toml", project('["json", "fine"]'), [project('["fine"]')]),
-        ("pyproject.toml", project("[\n  'json',  # no\n  'fine',\n]"), [project("[\n  'fine',\n]")]),
-        ("pyproject.toml", project('["winonly"]'), [project("[\"winonly; sys_platform == 'win32'\"]")]),
-        ("pyproject.toml", project('["frames"]  # old'), [project('["frames", "numpy<2"]  # old')]),
-        ("pyproject.toml", project(r'["cv2; os_name != \"x\""]'), [project(r'["opencv-python; os_name != \"x\""]')]),
-        ("job.py", script('["json", "fine"]'), [script('["fine"]')]),
-    ],
-)
+CASES = [
+    ("r.txt", " My_Lib[fast] == 1.0 ; os_name=='posix'  # why", [" My_Lib[fast]==2.0 ; os_name=='posix'  # why"]),
+    ("r.txt", "fine\r\nmy-lib==1.0\r\n", ["fine\nmy-lib==2.0"]),
+    ("r.txt", "my-lib\t==1.0 --trusted-host example.org", ["my-lib==2.0 --trusted-host example.org"]),
+    ("r.txt", "my-lib \\\n  ==1.0\nfine", ["my-lib==2.0\nfine"]),
+    ("r.txt", "my-lib==${WANTED}", ["my-lib==2.0"]),
+    ("r.txt", "my-lib==1.0\nmy-lib[fast]<2\nmy-lib>0", ["my-lib==2.0\nmy-lib[fast]==2.0\nmy-lib>0"]),
+    ("r.txt", "fine\njson  # parsing", ["fine"]),
+    ("r.txt", "cv2; os_name == 'posix'", ["opencv-python; os_name == 'posix'"]),
+    ("r.txt", "fine @ file:///croot/fine_1/work ; os_name=='posix'", ["fine==1.0 ; os_name=='posix'"]),
+    ("r.txt", "my-lib[fsat]==2.0", ["my-lib[fast]==2.0"]),
+    ("r.txt", "winonly; os_name != 'x'", ['winonly; os_name != "x" and sys_platform == "win32"']),
+    ("r.txt", "frames", ["frames\nnumpy<2"]),
+    ("r.txt", "numpy==1.26\nnumpy==2.0", ["numpy==1.26", "numpy==2.0"]),
+    ("r.txt", "numpy==2.0\napp==1.0", ["numpy==1.26\napp==1.0", "numpy==2.0\napp==2.0"]),
+    ("pyproject.toml", project('["fine", "my-lib==1.0"]'), [project('["fine", "my-lib==2.0"]')]),
+    ("pyproject.toml", project('["json", "fine"]'), [project('["fine"]')]),
+    ("pyproject.toml", project("[\n  'json',  # no\n  'fine',\n]"), [project("[\n  'fine',\n]")]),
+    ("pyproject.toml", project('["winonly"]'), [project("[\"winonly; sys_platform == 'win32'\"]")]),
+    ("pyproject.toml", project('["frames"]  # old'), [project('["frames", "numpy<2"]  # old')]),
+    ("pyproject.toml", project(r'["cv2; os_name != \"x\""]'), [project(r'["opencv-python; os_name != \"x\""]')]),
+    ("job.py", script('["json", "fine"]'), [script('["fine"]')]),
+]
+# Each case takes several solves, so the everyday tests run every third.
+SPREAD = [pytest.param(*case, marks=[pytest.mark.integration] * bool(n % 3)) for n, case in enumerate(CASES)]
+
+
+@pytest.mark.parametrize(("name", "before", "afters"), SPREAD)
 def test_applying_a_fix_cures_the_file(packages, monkeypatch, name, before, afters):
     monkeypatch.setenv("WANTED", "1.0")
     Path(name).write_bytes(before.encode())
@@ -82,6 +84,7 @@ def test_applying_a_fix_cures_the_file(packages, monkeypatch, name, before, afte
         assert explain(name, target=linux()).findings == ()
 
 
+@pytest.mark.integration
 def test_the_json_names_the_included_file_and_its_line(packages):
     Path("more").mkdir()
     Path("more/base.txt").write_text("# pins\nmy-lib==1.0\n")

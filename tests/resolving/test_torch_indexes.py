@@ -15,6 +15,10 @@ MAC = Target("3.11", "macosx_14_0_arm64")
 WINDOWS = Target("3.11", "win_amd64")
 
 
+def slow(*cases):
+    return [pytest.param(case, marks=pytest.mark.integration) for case in cases]
+
+
 def tag(target):
     return f"cp311-cp311-{target.platform}"
 
@@ -54,7 +58,9 @@ def torch_index(index, make_index):
     return builds
 
 
-@pytest.mark.parametrize("path", ["whl/cpu", "whl/nightly/cu128/", "pytorch-wheels/cu121", "torch-cpu/simple", None])
+@pytest.mark.parametrize(
+    "path", ["whl/cpu", None, *slow("whl/nightly/cu128/", "pytorch-wheels/cu121", "torch-cpu/simple")]
+)
 def test_an_index_like_pytorchs_leads_only_for_its_own_builds(torch_index, path):
     lines = [f"--extra-index-url {as_folder(torch_index, path) if path else torch_index.url}", "requests", "torch"]
     assert selected(resolve(lines, targets=[LINUX]), LINUX) == {"requests": "2.32.5", "torch": "2.9.1+cpu"}
@@ -82,7 +88,7 @@ def test_a_folder_of_wheels_leads_with_all_of_them(torch_index):
     assert selected(resolve(["-f wheels", "requests"], targets=[LINUX]), LINUX) == {"requests": "2.28.1"}
 
 
-@pytest.mark.parametrize("lines", [["torch==2.9.1"], ["torchvision"]])
+@pytest.mark.parametrize("lines", [["torch==2.9.1"], *slow(["torchvision"])])
 def test_builds_of_one_release_are_one_version_for_a_fleet(torch_index, lines):
     lines = [f"--extra-index-url {torch_index.url}", *lines]
     for previous in (None, resolve(lines, targets=[LINUX]), resolve([*lines, "torch<2.10"], targets=[MAC])):
@@ -95,6 +101,7 @@ def test_builds_of_one_release_are_one_version_for_a_fleet(torch_index, lines):
     assert resolve(lines, targets=[LINUX, MAC, WINDOWS], previous=lock).dumps() == lock.dumps()
 
 
+@pytest.mark.integration
 def test_each_target_keeps_the_build_that_is_written_for_it(torch_index):
     for target in (LINUX, WINDOWS):
         torch_index.add("torch", "2.9.1+cu128", tag=tag(target))
@@ -105,6 +112,7 @@ def test_each_target_keeps_the_build_that_is_written_for_it(torch_index):
 
 
 @pytest.mark.parametrize("line", ["torch==2.9.1+cpu", "app"])
+@pytest.mark.integration
 def test_no_other_build_stands_in_for_one_that_is_asked_for(torch_index, line):
     torch_index.add("app", requires=["torch==2.9.1+cpu"])
     with pytest.raises(EnvkitError):
