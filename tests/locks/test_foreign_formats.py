@@ -196,6 +196,10 @@ def test_what_envkit_cannot_build_of_a_pixi_lock_is_said():
     )
     assert "It has no python" in str(explain(path, target=ANY_LINUX))
     assert "only pixi can" in str(explain(path, target=ANY_LINUX, groups=["b"]))
+    write("pixi.toml", '[workspace]\n[dependencies]\nnative.path = "native"')
+    assert codes(check_lock(write_pixi_lock(default={"linux-64": [archive("python", "3.11.9"), source]}))) == [
+        "undetermined"
+    ]
 
 
 EXPLICIT = f"""\

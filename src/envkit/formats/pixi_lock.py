@@ -155,6 +155,7 @@ def _environment(
                 conda.append(_conda_package(location, record, base)._replace(platform=subdir))
             else:
                 refusals[subdir] = f"It has the conda package at {location} built from source, which only pixi can do."
+                origin = dataclasses.replace(origin, sources=())  # and only a build would tell what it needs
         if not any(package.name == "python" and package.platform == subdir for package in conda):
             refusals.setdefault(subdir, "It has no python, and envkit builds only environments that have one.")
         wheels = [record for kind, _, record in found if kind == "pypi"]

@@ -161,7 +161,7 @@ def _other_environments(scope: Scope, environments: Mapping[str, Lock], files: S
     for name, words in changes.items():
         yield Finding("lock-stale", "error", name, f"{shown(scope.origin.path or '')} {words}", (scope.origin.command,))
     for name, lock in environments.items():
-        if lock is not scope.lock and name not in changes:
+        if lock is not scope.lock and name not in changes and lock.origin.sources:
             yield from _out_of_date(Scope.of(lock), files, (), (), (), alone=True)[0]
 
 
