@@ -70,6 +70,7 @@ def test_every_caller_gets_what_a_shell_would_and_no_value_is_stored(prefix):
         assert files_holding(value, os.environ["HOME"]) == []
 
 
+@pytest.mark.integration
 def test_a_reuse_starts_no_shell_for_other_values_and_does_after_an_edit(prefix, monkeypatch):
     monkeypatch.setenv("LIBS", "/first")
     ensured([], prebuilt=prefix).environ()

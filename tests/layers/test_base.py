@@ -20,6 +20,7 @@ def vendor(index):
     return install("vendor", make_wheel("private", "torch", "2.5.0a0+nv"))
 
 
+@pytest.mark.integration
 def test_a_vendors_build_is_used_as_it_is_and_a_change_is_noticed(vendor, index, caplog):
     before = snapshot(vendor)
     env = ensured(["model", "torch"], base=vendor)

@@ -65,6 +65,7 @@ class Stack:
         self._named = str(spec.path or " ".join(map(str, spec.requirements)))[:500]
         self._ready_lock = spec.lock
         self._top: Entry | None = None
+        self._ground: Ground | None = None
         self._plans: list[Plan] = []
         self.projects: list[Package] = []  # held back for the top layer
         self._local: list[Input] = []
@@ -89,12 +90,15 @@ class Stack:
         """What the next layer would stand on; None for the lowest, unless there is a base."""
         if self._top is None:
             return self._base
+        if self._ground and self._ground.layer.below == self._top.path:
+            return self._ground  # which has read the packages' metadata already
         top, base, target = self._top, self._base and self._base.layer.base, self._plans[0].backend.target
         python, contents = str(self.interpreter.base_executable), top.details.get("packages", ())
         layers = top.layers if os.name == "nt" else [top]  # elsewhere, links show the lower ones in it
         folders = [*(site for one in layers for site in site_packages(one.path)), *(base.folders if base else ())]
         layer = Layer(target, python, top.key, contents, top.path, base)
-        return Ground(layer, Installed([*map(Path, folders)], target), self._named)
+        self._ground = Ground(layer, Installed([*map(Path, folders)], target), self._named)
+        return self._ground
 
     def add(self, plan: Plan, local: Sequence[Input], *, last: bool) -> None:
         """Find or build a layer with what `plan` has beyond the ground. Its local projects wait for `finish`."""
