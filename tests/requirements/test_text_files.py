@@ -172,7 +172,7 @@ def test_another_kind_of_file_is_named_as_such(name, content, words):
 
 def test_a_string_is_always_a_path():
     assert "list of lines" in refusal("numpy==1.26")
-    assert "a folder" in refusal(".")
+    assert "the folder has no lock" in refusal(".")
 
 
 def test_an_include_that_is_a_url_needs_a_fetcher():

@@ -193,14 +193,15 @@ def test_a_wheel_file_for_another_system_is_refused():
     assert refusal([f"./{wheel}"], target=Target("3.11", "macosx_14_0_arm64")) == ["wrong-os"]
 
 
-def test_the_sites_constraints_hold_and_uvs_settings_do_not(index, tmp_path, monkeypatch):
+def test_the_sites_constraints_hold_whether_pips_or_uvs(index, tmp_path, monkeypatch):
     for version in ("1.0", "2.0", "3.0"):
         index.add("lib", version)
     (tmp_path / "site.txt").write_text("lib<3\n")
     (tmp_path / "uv.txt").write_text("lib<2\n")
     monkeypatch.setenv("PIP_CONSTRAINT", str(tmp_path / "site.txt"))
-    monkeypatch.setenv("UV_CONSTRAINT", str(tmp_path / "uv.txt"))
     assert pins(["lib"]) == {"lib": "2.0"}
+    monkeypatch.setenv("UV_CONSTRAINT", str(tmp_path / "uv.txt"))
+    assert pins(["lib"]) == {"lib": "1.0"}
 
 
 @pytest.mark.registry
