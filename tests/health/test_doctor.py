@@ -89,6 +89,7 @@ def test_unmet_requirements_and_twins():
     assert report.exit_status == 1
 
 
+@pytest.mark.integration
 def test_an_import_that_misbehaves_is_a_finding_and_leaves_no_process(tmp_path):
     daemon = (
         "import os, time\n"
@@ -126,6 +127,7 @@ def test_ctrl_c_ends_the_imports(tmp_path):
     assert not is_running("pid")
 
 
+@pytest.mark.integration
 def test_code_on_pythonpath_that_hides_a_package(monkeypatch):
     env = environment(wheel("alpha", "from beta import thing", requires=["beta"]), wheel("beta", "thing = 1"))
     Path("mine").mkdir()

@@ -61,6 +61,7 @@ def test_a_library_that_is_installed_where_the_loader_does_not_look(built, monke
     assert doctor(env).ok
 
 
+@pytest.mark.integration
 def test_a_library_that_is_too_old_and_which_copy_it_is(built):
     env = with_extension(built, built / "new/libpaint.so.1", f"-Wl,-rpath,{built}/old")
     shutil.copy(built / "new/libpaint.so.1", env.path / "lib")

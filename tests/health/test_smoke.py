@@ -6,6 +6,7 @@ from tests.health.helpers import found, publish_a_break
 from tests.support.machine import envkit
 
 
+@pytest.mark.integration
 def test_a_failed_command_names_the_dependency_and_its_edit_runs(index, tmp_path):
     publish_a_break(index)
     smoke = "python -c 'import app.calls'"
