@@ -54,7 +54,7 @@ def test_a_workspace_installs_as_uv_sync_does(index, root, locked):
         assert installed(ensured(folder, **options_of(flags))) == theirs, (folder, flags)
 
 
-@pytest.mark.parametrize("root", ["app", None])
+@pytest.mark.parametrize("root", ["app", pytest.param(None, marks=pytest.mark.integration)])
 def test_walking_a_lock_gives_what_uv_exports(index, root):
     workspace(index, root)
     uv("lock")
@@ -66,6 +66,7 @@ def test_walking_a_lock_gives_what_uv_exports(index, root):
             assert selected(walked, machine) == selected(exported, machine), (flags, machine)
 
 
+@pytest.mark.integration
 def test_an_extra_chooses_its_index_even_where_the_lock_has_no_hashes(index, make_index):
     other = make_index()
     index.add("torch", "2.0", files={"torch/kind": "usual"}), other.add("torch", "2.0", files={"torch/kind": "cpu"})
@@ -84,6 +85,7 @@ def test_an_extra_chooses_its_index_even_where_the_lock_has_no_hashes(index, mak
         write("uv.lock", re.sub(r', hash = "[^"]*"', "", Path("uv.lock").read_text()))
 
 
+@pytest.mark.integration
 def test_a_uv_lock_goes_wherever_a_lock_goes(index):
     index.add("alpha", "1.0"), index.add("lint"), index.add("docs")
     project(
@@ -102,6 +104,7 @@ def test_a_uv_lock_goes_wherever_a_lock_goes(index):
     assert resolve(".", upgrade_packages=["alpha"]).pins["alpha"] == ["2.0"]
 
 
+@pytest.mark.integration
 def test_requirements_and_their_project_install_together(index, monkeypatch):
     index.add("alpha", "1.0"), index.add("alpha", "2.0"), index.add("beta")
     make_project("clone", "app", requires=["alpha"], extras=["more"])
@@ -111,6 +114,7 @@ def test_requirements_and_their_project_install_together(index, monkeypatch):
     assert resolve("clone", no_install_project=True).pins == {"alpha": ["1.0"], "vendored": []}
 
 
+@pytest.mark.integration
 def test_all_extras_are_those_that_the_backend_tells(index):
     index.add("beta")
     make_project(".", "app", requires=["beta; extra == 'more'"], extras=["more"])
@@ -124,7 +128,10 @@ def test_all_extras_are_those_that_the_backend_tells(index):
     "files",
     [
         {"setup.py": "import setuptools\nsetuptools.setup(name='app', py_modules=[], install_requires=['six'])"},
-        {"setup.cfg": "[metadata]\nname = app\n[options]\npy_modules =\ninstall_requires = six\n"},
+        {
+            "pyproject.toml": "",
+            "setup.cfg": "[metadata]\nname = app\n[options]\npy_modules =\ninstall_requires = six\n",
+        },
     ],
 )
 def test_setuptools_own_files(files):
@@ -133,6 +140,18 @@ def test_setuptools_own_files(files):
     found = installed(ensured("."))
     assert (found.keys(), found["app"][1:]) == ({"app", "six"}, (Path.cwd().as_uri(), True))
     assert ensured(name).path == ensured(".").path
+
+
+def test_a_setup_cfg_alone_gives_its_requirements_and_says_so():
+    listed = "install_requires =\n  alpha>=1  # why\n  beta; os_name == 'nt'\n"
+    listed += "[options.extras_require]\nmore = file: more.txt"
+    (
+        write("setup.cfg", f"[metadata]\nname = app\n[options]\npython_requires = >=3.8\n{listed}"),
+        write("more.txt", "gamma"),
+    )
+    spec = read_spec(".", extras=["more"])
+    assert ([*map(str, spec.requirements)], str(spec.requires_python)) == (["alpha>=1", "beta", "gamma"], ">=3.8")
+    assert [(one.code, one.subject) for one in spec.findings] == [("setting-ignored", "setup.cfg")]
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ def test_a_fresh_clone_runs_as_uv_would_and_says_what_it_chose(index):
     assert envkit("run", "--", "python", "-c", SHOW).stderr == ""
 
 
+@pytest.mark.integration
 def test_a_script_runs_under_its_block_its_lock_or_the_folder(index):
     index.add("alpha", "1.0"), index.add("beta")
     body = "import sys, alpha\nprint(alpha.__version__, *sys.argv[1:])\n"
@@ -75,6 +76,7 @@ print(envkit.ensure_env(".").origin, *(one for one in sys.modules if one.startsw
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "reused\n"
 
 
+@pytest.mark.integration
 def test_a_reuse_notices_each_file_that_appears(index):
     for name in ("alpha", "beta"):
         index.add(name, "1.0"), index.add(name, "2.0")
@@ -111,6 +113,7 @@ def test_a_stale_lock_is_installed_with_a_warning_each_time(index, caplog, lock)
     assert "beta (pyproject.toml:" in caplog.text
 
 
+@pytest.mark.integration
 def test_a_lock_beside_a_named_file_is_named_and_not_used(index, caplog):
     index.add("alpha", "1.0"), index.add("lint")
     project(".", "app", dependencies=["alpha"], groups={"dev": ["lint"]})

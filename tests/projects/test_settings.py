@@ -16,6 +16,7 @@ def versions(spec=".", **options):
     return {name: version for name, (version, *_) in installed(ensured(spec, **options)).items()}
 
 
+@pytest.mark.integration
 def test_an_unlocked_project_gets_what_uv_gives(index):
     for name in ("alpha", "beta", "gamma", "capped", "unwanted", "leaf", "outer", "wheel-only", "lint"):
         index.add(name, "1.0"), index.add(name, "2.0")
@@ -102,6 +103,7 @@ def test_commands_that_are_lost_for_want_of_a_build_system_are_named():
     assert (finding.code, finding.fixes) == ("setting-ignored", ("add a [build-system] table",))
 
 
+@pytest.mark.integration
 def test_overrides_and_no_deps_install_a_freeze_with_one_inconsistent_pin(index):
     index.add("alpha", "1.0"), index.add("alpha", "2.0"), index.add("gamma")
     index.add("beta", requires=["alpha<2", "gamma"])

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -54,6 +55,7 @@ TOOLS = (
 SETUP_FILES = ("setup.py", "setup.cfg")
 
 _UNREAD_LOCKS = {"pdm.lock": "pdm export -f pylock -o pylock.toml", "requirements.lock": ""}
+_SETUP_SECTION = re.compile(r"^\[(metadata|options)\]", re.MULTILINE)
 _ROOT_MARKS = (PYPROJECT, "Pipfile", "pixi.toml")  # what the tools look for above the working folder
 _NAMES = (PYPROJECT, *SETUP_FILES, *(name for tool in TOOLS for name in (tool.lock, *tool.specs)), *_UNREAD_LOCKS)
 
@@ -98,11 +100,17 @@ class Folder(NamedTuple):
         return tool.table in tables
 
     @property
+    def has_setup_config(self) -> bool:
+        """A setup.cfg may hold only other tools' settings."""
+        path = self.path / "setup.cfg"
+        return os.path.isfile(path) and bool(_SETUP_SECTION.search(read_text(path, limit=LARGEST_TEXT)))
+
+    @property
     def is_buildable(self) -> bool:
-        """Whether there is a way to build its code. A setup.cfg may hold only other tools' settings."""
-        config = self.path / "setup.cfg"
-        is_setup = os.path.isfile(config) and "[metadata]" in read_text(config, limit=LARGEST_TEXT)
-        return "build-system" in self.document.data or is_setup or os.path.isfile(self.path / "setup.py")
+        """Whether there is a way to build its code. No installer builds from a setup.cfg alone."""
+        if "build-system" in self.document.data or os.path.isfile(self.path / "setup.py"):
+            return True
+        return os.path.isfile(self.path / PYPROJECT) and self.has_setup_config
 
 
 class Choice(NamedTuple):
@@ -147,7 +155,7 @@ def _specs(folder: Folder) -> Iterator[Choice]:
         names = [*tool.specs, *[PYPROJECT] * folder.uses(tool)]
         if tool is PIP and folder.document.data.keys() & {"project", "dependency-groups"}:
             names.append(PYPROJECT)
-        if tool is PIP and folder.is_buildable:
+        if tool is PIP and (folder.is_buildable or folder.has_setup_config):
             names += [*SETUP_FILES, PYPROJECT]
         if path := next(filter(os.path.isfile, (folder.path / name for name in names)), None):
             yield Choice(tool, path)

@@ -28,6 +28,7 @@ from envkit.formats.pyproject import (
     stated_dependencies,
 )
 from envkit.formats.requirements_txt import Reader
+from envkit.formats.setup_cfg import adopt_setup_config
 from envkit.formats.spec import Spec
 from envkit.formats.tool_uv import Listing, adopt_settings, as_editable, conflicts, lists_dynamically, with_uv_tables
 from envkit.formats.variables import Variables
@@ -52,6 +53,10 @@ def read_project(folder: Folder, choice: Choice, parts: Parts, reader: Reader, v
             parts = dataclasses.replace(parts, no_install_project=True)
             instead = f"the project itself is not installed, since {lack}"
             findings.append(ignored("Poetry's package mode", instead, "if that is meant, set package-mode = false"))
+    if choice.tool is PIP and not folder.is_buildable and folder.has_setup_config:
+        adopt_setup_config(folder, reader)
+        instead = "its requirements are installed without the project, which cannot be built from this file alone"
+        findings.append(ignored(folder.document.source.name, instead, "add a pyproject.toml with a [build-system]"))
     if choice.file.name in (*SETUP_FILES, *[PYPROJECT] * choice.tool.installs_project):
         spec = _from_sources(folder, choice, parts, reader)
         if choice.tool.table == "poetry":
