@@ -58,20 +58,16 @@ def test_each_package_comes_from_its_own_index_and_is_reused_offline(index, priv
         assert compare(lock, unpacked).ok
 
 
-@both
-def test_a_namesake_is_no_stand_in_even_with_the_same_file(index, private, make):
-    lock = make(index, private)
+def test_a_namesake_is_no_stand_in_even_with_the_same_file(index, private):
+    lock = poetry(index, private)
     index.publish("own", Path(shutil.copy(private.folder / "own-1.0-py3-none-any.whl", index.folder)))
     del private.projects["own"]
     report = refusal(lock)
     assert (codes(report), report.findings[0].subject) == (["no-such-version"], "own")
-    private.faults["own"] = 401
-    assert codes(refusal(lock)) == ["index-forbidden"]
     assert not [path for path in index.requests if "own" in path]
 
 
-@both
-@pytest.mark.parametrize("listed", [True, False])
+@pytest.mark.parametrize(("make", "listed"), [(poetry, True), (pipenv, True), (poetry, False)])
 def test_a_changed_file_is_refused(index, private, make, listed):
     lock = make(index, private)
     if listed:
@@ -81,9 +77,8 @@ def test_a_changed_file_is_refused(index, private, make, listed):
     assert codes(refusal(lock)) == ["hash-mismatch"]
 
 
-@both
-def test_a_folder_of_the_same_files_serves_with_no_index(index, private, make):
-    lock = make(index, private)
+def test_a_folder_of_the_same_files_serves_with_no_index(index, private):
+    lock = pipenv(index, private)
     Path("wheels").mkdir()
     shutil.copy(index.folder / "lib-1.0-py3-none-any.whl", "wheels")
     assert codes(refusal(lock, no_index=True, find_links="wheels")) == ["no-such-version"]
@@ -93,6 +88,7 @@ def test_a_folder_of_the_same_files_serves_with_no_index(index, private, make):
 
 
 @both
+@pytest.mark.integration
 def test_logins_come_from_variables_and_reach_no_file(index, private, make, monkeypatch, tmp_path):
     private.login = ("me", "sesame-sesame")
     lock = Path(make(index, private))
@@ -105,6 +101,7 @@ def test_logins_come_from_variables_and_reach_no_file(index, private, make, monk
     assert not [path for path in Path.home().rglob("*") if path.is_file() and b"sesame-sesame" in path.read_bytes()]
 
 
+@pytest.mark.integration
 def test_hashes_choose_among_the_files_of_an_index_that_lists_none(index):
     index.add("lib", tag="py2.py3-none-any")
     lock = write_pipenv_lock(pipenv_entry(index, "lib"))

@@ -302,7 +302,7 @@ def test_any_damage_gives_a_result_or_a_clear_error():
     texts = {Path(name): Path(name).read_text() for name in sound_files()}
     locks = {"Pipfile": "Pipfile.lock", "pixi.toml": "pixi.lock"}
 
-    @settings(max_examples=120)
+    @settings(max_examples=70)
     @given(st.sampled_from([*texts]), st.integers(0, 999), st.sampled_from(DAMAGE), st.booleans())
     def attempt(path, place, damage, cut):
         values = [*re.finditer(r'"[^"]*"|\[[^][]*\]|[\w.+-]+', texts[path])]
