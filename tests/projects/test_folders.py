@@ -190,6 +190,12 @@ def test_two_files_that_disagree_are_both_named(index):
         assert "environment.yml and requirements.txt: they disagree" in refusal(".").message
 
 
+def test_a_uv_project_that_lists_nothing_itself_comes_before_a_requirements_file():
+    project(".", "app", computed=["alpha"], uv={"default-groups": []})
+    write("requirements.txt", "beta\n")
+    assert [one.name for one in read_spec(".").requirements] == ["app"]
+
+
 def test_a_folder_or_a_part_that_is_not_there(index):
     assert "has no lock, pyproject.toml" in refusal(".").message
     project(".", "app", package=False, uv={"workspace": MEMBERS})

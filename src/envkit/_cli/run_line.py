@@ -35,8 +35,8 @@ class RunLine(NamedTuple):
         if not before and (not rest or not os.path.isfile(first) or os.access(first, os.X_OK)):
             return cls(os.curdir, words)
         if not rest:
-            forms = f"`envkit run {first} -- pytest` or `envkit run -- {first}`"
-            raise click.UsageError(f"give a command after --, as in {forms}")
+            form = f"{first} -- pytest" if os.path.exists(first) else f"-- {first}"
+            raise click.UsageError(f"give a command after --, as in `envkit run {form}`")
         return cls(first, rest)
 
     def command(self, python: str, environ: Mapping[str, str]) -> Sequence[str]:

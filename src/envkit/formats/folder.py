@@ -11,7 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envkit._model.conda import CondaDependency
-from envkit._model.errors import bad_input
+from envkit._model.errors import InputError, bad_input
 from envkit._model.files import StrPath, read_text
 from envkit._model.report import Finding
 from envkit._model.spec import Requirement
@@ -200,7 +200,12 @@ def _asked_for(path: Path) -> dict[str, Requirement]:
     reader, file = Reader(Variables(), Problems(), None, offline=True), open_input(shown(path))
     if file.format.is_lock:
         return {name: Requirement(name) for name in Lock.parse(file).pins}
-    conda = file.format.module.read_spec(file, reader, (), ()).dependencies
+    try:
+        conda = file.format.module.read_spec(file, reader, (), ()).dependencies
+    except InputError:
+        if path.name != PYPROJECT:
+            raise
+        return {}  # it lists nothing itself; if it is at fault, reading it as a project says so
     return {one.name: one for one in (*map(_as_requirement, conda), *reader.requirements) if one.name}
 
 
