@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.markers import Marker
-from packaging.pylock import Package, Pylock
+from packaging.pylock import Pylock
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -279,22 +279,21 @@ class Lock:
         if len({package.name for package in needed}) < len(needed):
             problem = f"{self.name} holds two entries of one package for {target}"
             gaps.append(Gap("bad-input", self.name, problem + (", with these extras" if extras else "")))
-        chosen: list[Package] = []
-        source_builds = {}
+        chosen, source_builds = [], {}
         for package in needed:
             assert package.entry
             outcome = choose_file(package, package.entry, machine, self.name)
             if isinstance(outcome, Gap):
                 gaps.append(outcome)
             elif not noted(package.entry, "not-installed"):
-                chosen.append(with_paths(outcome, self.absolute))
-                if outcome.sdist:
+                chosen.append((package.entry, outcome))
+                if outcome is None and package.entry.sdist:
                     source_builds[package.name] = why_no_wheel(package, machine)
         if strict:
             Report(
                 Finding(gap.code, "error", gap.subject, gap.message, (fix_for(gap.code, target),)) for gap in gaps
             ).raise_for_errors()
-        return Selection(chosen, conda, machine, gaps, source_builds)
+        return Selection(chosen, self.base, conda, machine, gaps, source_builds)
 
     def needed(self, target: Target, extras: frozenset[str], groups: frozenset[str]) -> list[LockedPackage]:
         """The pip entries whose markers hold, before their files are looked at."""

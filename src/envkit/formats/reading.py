@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from envkit._model.builds import BuildSettings, combined
 from envkit._model.conda import storable_address
@@ -25,11 +25,13 @@ from envkit.formats.locked import locked_spec
 from envkit.formats.parts import Parts
 from envkit.formats.requirements_txt import Problems, Reader, Source
 from envkit.formats.settings import Layer, as_strings, caller_layer, merge
-from envkit.formats.site import Site, read_site
 from envkit.formats.spec import Spec
-from envkit.formats.uv_settings import UvSite, read_uv_site
 from envkit.formats.variables import Variables
 from envkit.formats.workspace import PYPROJECT
+
+if TYPE_CHECKING:
+    from envkit.formats.site import Site
+    from envkit.formats.uv_settings import UvSite
 
 Fetch = Callable[[str, IndexSettings], bytes]
 SpecLike = StrPath | Sequence[str] | Lock | Spec
@@ -76,6 +78,9 @@ def load_spec(
 
     Unless `locked`, a folder is read as if it had no lock.
     """
+    from envkit.formats.site import read_site  # a check reads no settings, and counts its imports
+    from envkit.formats.uv_settings import read_uv_site
+
     reject_unknown(options)
     variables, problems = Variables(), Problems()
     caller, site = caller_layer(options), read_site(variables, with_cert=not options.get("cert"))
@@ -137,7 +142,7 @@ def _with_builds(indexes: IndexSettings, lock: Lock | None, options: SpecOptions
     return dataclasses.replace(indexes, builds=builds, for_builds=locked_indexes(lock, indexes, options))
 
 
-def _by_precedence(pip: Site, uv: UvSite) -> list[Layer]:
+def _by_precedence(pip: "Site", uv: "UvSite") -> list[Layer]:
     """A project with settings for uv is uv's. Elsewhere, variables come before files, and pip before uv."""
     if uv.is_project:
         return [*uv.layers, pip.from_variables, pip.from_files]
@@ -189,6 +194,8 @@ def written_spec(
     written = _overridden(written, reader, Variables(), options, locked=False)
     reader.problems.raise_any()
     if reader.layer.values.get("ties"):  # uv's settings may say what the name of an index means
+        from envkit.formats.uv_settings import read_uv_site
+
         uv = read_uv_site(Variables(), reader.layer.uv_file or written.path, reader.layer.uv_table)
         written = dataclasses.replace(written, indexes=merge([reader.layer, *uv.layers]))
     return written, reader.unfetched

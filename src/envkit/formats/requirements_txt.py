@@ -1,14 +1,13 @@
 """pip's requirement files, with their includes."""
 
 import dataclasses
-import optparse
 import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from urllib.parse import urljoin
 
 from envkit._model.errors import EnvkitError, bad_input
@@ -24,6 +23,9 @@ from envkit.formats.parsing import parse_requirement
 from envkit.formats.settings import Layer
 from envkit.formats.spec import Spec
 from envkit.formats.variables import Variables
+
+if TYPE_CHECKING:
+    import optparse
 
 DEEPEST_INCLUDE = 32
 LONGEST_LINE = 200_000
@@ -213,7 +215,7 @@ class Reader:
             raise ValueError("--hash follows no requirement: end the line before it with a backslash")
         elif editable:
             raise ValueError("-e needs a path or a URL")
-        if options:
+        if options and not (options.keys() == {"hashes"} and self.layer.values.get("require_hashes")):
             self.layer.add({**options, "require_hashes": hashes or options.get("require_hashes")}, folders[::-1])
         for reference in options.get("requirements", ()):
             self.include(reference, source, constraint=constraint)
@@ -267,6 +269,8 @@ def _parse_options(text: str) -> dict[str, Any]:
     # Most files have no option but hashes, and pip's parser takes longer to import than they take to read.
     if all(word.startswith("--hash=") for word in text.split()):
         return {"hashes": [word.removeprefix("--hash=") for word in text.split()]}
+    import optparse
+
     # A backslash here is a Windows path's, not an escape.
     words = shlex.split(text.replace("\\", "/")) if '"' in text or "'" in text else text.split()
     # Fresh values keep the shared parser's default lists empty.
@@ -278,15 +282,16 @@ def _parse_options(text: str) -> dict[str, Any]:
     return vars(values)
 
 
-class _Parser(optparse.OptionParser):
-    def error(self, msg: str) -> NoReturn:
-        raise ValueError(msg)
-
-
 @cache
-def _parser() -> _Parser:
+def _parser() -> "optparse.OptionParser":
+    import optparse
+
     import pip_requirements_parser as grammar
+
+    class Parser(optparse.OptionParser):
+        def error(self, msg: str) -> NoReturn:
+            raise ValueError(msg)
 
     options = [make() for make in (*grammar.SUPPORTED_OPTIONS, *grammar.SUPPORTED_OPTIONS_REQ)]
     options.append(optparse.Option("-C", "--config-settings", action="append"))
-    return _Parser(option_list=options, add_help_option=False)
+    return Parser(option_list=options, add_help_option=False)

@@ -1,11 +1,14 @@
 """What a lock gives one target, and where it falls short."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple, overload
 
-from packaging.pylock import Package
+from packaging.pylock import Package, PackageWheel
 
 import envkit.compatibility
 from envkit._model.conda import CondaPackage
@@ -13,7 +16,7 @@ from envkit._model.releases import File
 from envkit._model.target import Target
 from envkit.compatibility.tags import best_wheel, fits
 from envkit.formats.conda_specs import version_matches
-from envkit.formats.packages import LockedPackage
+from envkit.formats.packages import LockedPackage, absolute_path, with_paths
 
 _SYSTEM_PACKAGES = {"linux": ("__glibc", "glibc", "glibc-too-old"), "macos": ("__osx", "macOS", "macos-too-old")}
 
@@ -38,11 +41,26 @@ class Selection(Sequence[Package]):
         source_builds: The packages that must be built, each with the reason why none of its wheels fits, if it has any.
     """
 
-    packages: Sequence[Package]
+    choices: Sequence[tuple[Package, PackageWheel | None]] = field(repr=False)
+    base: Path = field(repr=False)
     conda: Sequence[CondaPackage]
     target: Target = field(compare=False)
     gaps: Sequence[Gap] = ()
     source_builds: Mapping[str, "envkit.compatibility.Mismatch | None"] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def packages(self) -> Sequence[Package]:
+        """Made only when asked for, since a check looks at the gaps alone."""
+        absolute = functools.partial(absolute_path, base=self.base)
+        return [
+            with_paths(
+                dataclasses.replace(entry, wheels=[wheel], sdist=None)
+                if wheel
+                else dataclasses.replace(entry, wheels=None),
+                absolute,
+            )
+            for entry, wheel in self.choices
+        ]
 
     @overload
     def __getitem__(self, index: int) -> Package: ...
@@ -52,17 +70,17 @@ class Selection(Sequence[Package]):
         return self.packages[index]
 
     def __len__(self) -> int:
-        return len(self.packages)
+        return len(self.choices)
 
 
-def choose_file(package: LockedPackage, entry: Package, target: Target, lock_name: str) -> Package | Gap:
-    """The entry with only the file that `target` takes: its best wheel, or else its source."""
+def choose_file(package: LockedPackage, entry: Package, target: Target, lock_name: str) -> PackageWheel | Gap | None:
+    """The best wheel for `target`; None where it takes the entry's source, archive or folder."""
     wheels = dict(zip(package.files, entry.wheels or (), strict=False))
     if best := best_wheel(wheels, target):
-        return dataclasses.replace(entry, wheels=[wheels[best]], sdist=None)
+        return wheels[best]
     files = package.files or [File(entry.name, "", requires_python=str(entry.requires_python or ""))]
     if any(fits(file, target) for file in files):
-        return dataclasses.replace(entry, wheels=None)
+        return None
     message = f"{lock_name} has no file of {package} for {target}"
     try:
         mismatch = envkit.compatibility.why_unfit(files, target)

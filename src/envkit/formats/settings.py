@@ -59,7 +59,9 @@ class Layer:
             "trusted_hosts": [_host(host) for host in options.get("trusted_hosts", ())],
         }
         places = [options.get("index_url") or "", *options.get("extra_index_urls", ()), *options.get("find_links", ())]
-        paths = (written_path(place) for place in places if place.startswith("file:") or not is_url(place))
+        paths = (
+            written_path(place) for place in filter(None, places) if place.startswith("file:") or not is_url(place)
+        )
         added["absolute_paths"] = [os.path.normpath(path) for path in paths if path.is_absolute()]
         for name, items in added.items():
             self.extend(name, items)

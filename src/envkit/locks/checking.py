@@ -194,7 +194,7 @@ def _uncovered(scope: Scope, targets: Sequence[Target], relock: str) -> Iterator
                     yield Finding(
                         "lock-uncovered", "error", gap.subject if gap.mismatch else str(target), gap.message, (fix,)
                     )
-            for package in selection:
+            for package, _ in selection.choices:
                 if mismatch := selection.source_builds.get(package.name):
                     pinned = f"{package.name}=={package.version}"
                     message = (
