@@ -137,6 +137,9 @@ class Target:
             fix = "give the driver's, such as 535.183.01; nvidia-smi prints it"
             raise bad_input(self.cuda_driver, "a version of CUDA, not of the NVIDIA driver", fix)
 
+    def __hash__(self) -> int:
+        return hash((self.python, self.platform))  # these tell most targets apart, and solving asks very often
+
     def __str__(self) -> str:
         name = self.python.replace("pypy", "PyPy ") if "pypy" in self.python else f"Python {self.python}"
         return f"{name} on {self.platform}"

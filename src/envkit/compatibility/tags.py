@@ -116,8 +116,11 @@ def fits(file: File, target: Target) -> bool:
 
 def best_wheel(wheels: Iterable[File], target: Target) -> File | None:
     """The wheel that pip would choose: by tag, then by the higher build number."""
-    fitting = sorted((wheel for wheel in wheels if fits(wheel, target)), key=_build_number, reverse=True)
-    return min(fitting, key=lambda wheel: tag_rank(wheel.tags or "", target) or 0, default=None)
+    fitting = [wheel for wheel in wheels if fits(wheel, target)]
+    if len(fitting) < 2:
+        return fitting[0] if fitting else None
+    fitting.sort(key=_build_number, reverse=True)
+    return min(fitting, key=lambda wheel: tag_rank(wheel.tags or "", target) or 0)
 
 
 def _build_number(wheel: File) -> tuple[int, str]:

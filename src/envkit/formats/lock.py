@@ -1,6 +1,7 @@
 """The lock that every format is read into, and the one function that selects from it."""
 
 import dataclasses
+import functools
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -370,11 +371,18 @@ class Lock:
             raise bad_input(self.name, f"the marker `{marker}` cannot be evaluated: {error}") from None
 
     def _moved(self, folder: Path) -> "Lock":
+        @functools.cache
+        def moved_folder(parent: str) -> str:  # a lock's local files lie in a few folders, and each look costs
+            return relative_path(os.path.realpath(self.absolute(parent)), folder)
+
         def relative(path: str) -> str:
             kept = self.origin.path is not None or any(map(Path(path).is_relative_to, self.origin.absolute_paths))
-            return (
-                path if "://" in path or (kept and os.path.isabs(path)) else relative_path(self.absolute(path), folder)
-            )
+            if "://" in path or (kept and os.path.isabs(path)):
+                return path
+            parent, name = os.path.split(path)
+            if name.endswith(".whl"):
+                return f"{moved_folder(parent)}/{name}".removeprefix("./")
+            return relative_path(self.absolute(path), folder)
 
         table = dict(self.table)
         if "sources" in table:  # which lie beside the lock, wherever the two are checked out

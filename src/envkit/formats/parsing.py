@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from envkit._model.releases import SOURCE_ARCHIVES
-from envkit._model.spec import Requirement
+from envkit._model.spec import Line, Requirement
 from envkit.formats.addresses import absolute_url, is_url
 
 _ARCHIVES = (".whl", *SOURCE_ARCHIVES)
@@ -25,7 +25,13 @@ _MOST_BRACKETS = 50
 
 
 def parse_requirement(
-    text: str, origin: str, folders: Sequence[Path] = (), *, editable: bool = False, hashes: Sequence[str] = ()
+    text: str,
+    origin: str,
+    folders: Sequence[Path] = (),
+    *,
+    editable: bool = False,
+    hashes: Sequence[str] = (),
+    line: Line | None = None,
 ) -> Requirement:
     """Read a name with versions, a path or a URL. A relative path is looked for in each of `folders`."""
     if text.count("(") + text.count("[") > _MOST_BRACKETS:
@@ -56,6 +62,7 @@ def parse_requirement(
         editable=editable and url is not None and url.startswith("file:") and not url.endswith(_ARCHIVES),
         hashes=frozenset([*_checked_hashes(hashes, _STRONG_HASHES), *_checked_hashes(url_hashes, _LINK_HASHES)]),
         origin=origin,
+        line=line,
     )
 
 

@@ -1,11 +1,10 @@
 """pip's requirement files, with their includes."""
 
-import dataclasses
 import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from urllib.parse import urljoin
@@ -104,9 +103,9 @@ class Source(NamedTuple):
         return cls(file.name, file.path) if file.name else cls()
 
     @property
-    def folders(self) -> list[Path]:
+    def folders(self) -> Sequence[Path]:
         """Where a relative path may start: pip means the working folder, and many writers mean the file's."""
-        return [Path(), self.location.parent] if isinstance(self.location, Path) else []
+        return _folders_of(self.location) if isinstance(self.location, Path) else []
 
     @property
     def identity(self) -> str | None:
@@ -199,9 +198,9 @@ class Reader:
         if text:
             quoted = _QUOTED.fullmatch(text.strip())
             text = quoted[2] if quoted else text.strip()
-            requirement = parse_requirement(text, origin, folders, editable=bool(editable), hashes=hashes)
-            if not isinstance(source.location, str):  # a downloaded file cannot be edited
-                requirement = dataclasses.replace(requirement, line=_as_written(typed, source, number, physical))
+            # A downloaded file cannot be edited.
+            place = None if isinstance(source.location, str) else _as_written(typed, source, number, physical)
+            requirement = parse_requirement(text, origin, folders, editable=bool(editable), hashes=hashes, line=place)
             if constraint and (editable or not requirement.name):
                 raise ValueError("a constraint names a package, and is not editable")
             (self.constraints if constraint else self.requirements).append(requirement)
@@ -221,6 +220,11 @@ class Reader:
             self.include(reference, source, constraint=constraint)
         for reference in options.get("constraints", ()):
             self.include(reference, source, constraint=True)
+
+
+@lru_cache(maxsize=DEEPEST_INCLUDE)
+def _folders_of(file: Path) -> Sequence[Path]:
+    return Path(), file.parent
 
 
 def _as_written(logical: str, source: Source, number: int, physical: Sequence[str]) -> Line:
