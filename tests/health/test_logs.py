@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envkit import explain_log
-from envkit._faults import wording
+from envkit._faults import reporting
 from envkit._faults.builds import judge_build
 from envkit._faults.evidence import Evidence, Package
 from envkit._faults.runs import judge_log
@@ -66,14 +66,14 @@ BUILDS = [
 def test_the_culprit_of_a_traceback(error, culprit, cure):
     (cause,) = judge_log(Evidence(traceback(error)))
     assert cause.culprit == culprit
-    assert wording.fixes(cause)[0].startswith(cure)
+    assert reporting.fixes(cause)[0].startswith(cure)
 
 
 @pytest.mark.parametrize(("error", "culprit", "cure"), BUILDS)
 def test_what_a_build_lacked(error, culprit, cure):
     cause = judge_build(f"running build_ext\nwarning: ninja not found\n   {error}\nerror: it failed", Package("app"))
     assert cause.culprit == culprit
-    assert cure in " ".join(wording.fixes(cause))
+    assert cure in " ".join(reporting.fixes(cause))
 
 
 @pytest.mark.parametrize(
@@ -205,4 +205,4 @@ PIECES += ["Fatal Python error: Aborted", "Current thread 0x1", "During handling
 def test_any_text_can_be_judged_and_worded(pieces):
     text = "\n".join(pieces)
     for cause in filter(None, [*judge_log(Evidence(text)), judge_build(text, Package(""))]):
-        assert "{" not in wording.describe(cause).partition("\n")[0]
+        assert "{" not in reporting.describe(cause).partition("\n")[0]

@@ -167,7 +167,7 @@ class Cause:
 
     `culprit` names a project, module, library or tool, and `user` is the package whose code met it. `suspects` are the
     packages whose version may be at fault, likeliest first. `cures` are alternatives, best first. A `guess` is not
-    shown by the evidence. `facts` are the values that the wording needs.
+    shown by the evidence. `facts` are the values that its message needs.
     """
 
     kind: Kind

@@ -136,7 +136,7 @@ def _run(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[i
         output.seek(max(0, output.seek(0, os.SEEK_END) - _JUDGED_BYTES))
         said = output.read().decode(errors="replace")
 
-    from envkit._faults import wording
+    from envkit._faults import reporting
     from envkit.health.smoke import command_cause
     from envkit.health.verdicts import editor
 
@@ -144,12 +144,12 @@ def _run(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[i
     seconds = min(deadline.remaining(doing) or _DIAGNOSIS_SECONDS, _DIAGNOSIS_SECONDS)
     read_spec = _spec_reader(request)
     cause = command_cause(str(env.python), env.environ(), said, status, seconds, read_spec)
-    outcome += f": {wording.describe(cause)}" if cause else ""
+    outcome += f": {reporting.describe(cause)}" if cause else ""
     raise _refusal(
         env,
         shown,
         f"{outcome}\n{said[-_SHOWN_CHARACTERS:].strip()}".strip(),
-        wording.fixes(cause, editor(read_spec())) if cause else (),
+        reporting.fixes(cause, editor(read_spec())) if cause else (),
     )
 
 

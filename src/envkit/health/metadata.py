@@ -6,7 +6,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envkit._faults import wording
+from envkit._faults import reporting
 from envkit._faults.causes import Cause, KeepOne, Kind, Require
 from envkit._faults.evidence import Package
 from envkit._model.report import Finding, Severity
@@ -26,7 +26,7 @@ def unmet_requirements(found: Examination) -> Iterator[Finding]:
             state = f"{installed} is installed" if installed else "it is not installed"
             message = f"{found.packages[user]} requires {name}{needed.specifier}, and {state}"
             cause = Cause(Kind.REFUSED_VERSION, name, cures=(Require(name, str(needed.specifier)),))
-            yield Finding("dependency-unmet", severity, name, message, tuple(wording.fixes(cause)))
+            yield Finding("dependency-unmet", severity, name, message, tuple(reporting.fixes(cause)))
 
 
 def _satisfies(package: Package, specifier: SpecifierSet) -> bool:
@@ -50,5 +50,5 @@ def clashes(found: Examination) -> Iterator[Finding]:
             message += f"and whichever is installed last wins\nTheir copies of {join_some(differing, 3)} differ."
         else:
             message += f"so removing one breaks the other\nThey share {join_some(sorted(files), 3)}."
-        fixes = wording.fixes(Cause(Kind.TWINS, names[0], cures=(KeepOne(names),))) if vital else []
+        fixes = reporting.fixes(Cause(Kind.TWINS, names[0], cures=(KeepOne(names),))) if vital else []
         yield Finding("package-clash", "error" if vital else "warning", names[0], message, tuple(fixes))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from envkit._faults import wording
+from envkit._faults import reporting
 from envkit._faults.causes import Cause, Kind
 from envkit._faults.evidence import Evidence
 from envkit._faults.runs import judge_run
@@ -33,7 +33,7 @@ def causes_of(runs: Mapping[str, Evidence], read_spec: SpecReader) -> dict[str, 
     return dict(zip(causes, dated(list(causes.values()), spec.indexes), strict=True))
 
 
-def editor(spec: "Spec | None") -> wording.Editor | None:
+def editor(spec: "Spec | None") -> reporting.Editor | None:
     from envkit.health.edits import cure_edits
 
     return partial(cure_edits, spec=spec) if spec else None
@@ -66,13 +66,13 @@ def import_findings(
     for modules in stopped.values():
         cause, evidence = causes[modules[0]], imports[modules[0]]
         if evidence.ending == "passed":
-            findings.append(wording.finding(cause, f"{join_some(modules)} imports with a warning: ", "warning"))
+            findings.append(reporting.finding(cause, f"{join_some(modules)} imports with a warning: ", "warning"))
             continue
         if cause.kind is Kind.UNKNOWN:
             cause = replace(cause, error=_last_lines(evidence.output))
         excused = cause.kind is Kind.NEEDS_SETUP and not set(modules) & set(asked)
         lead = f"{join_some(modules)} {'does' if len(modules) == 1 else 'do'} not import: "
-        findings.append(wording.finding(cause, lead, "warning" if excused else "error", editor(read_spec())))
+        findings.append(reporting.finding(cause, lead, "warning" if excused else "error", editor(read_spec())))
     return findings
 
 

@@ -237,15 +237,15 @@ class Backend:
         return self._build_failed(output)
 
     def _build_failed(self, output: str) -> EnvkitError:
-        from envkit._faults import wording  # which an install of wheels does without
+        from envkit._faults import reporting  # which an install of wheels does without
         from envkit._faults.builds import judge_build
         from envkit._faults.evidence import Package
 
         subject, name = self._source.subject, self._source.name
         cause = judge_build(output, Package(name or subject), isolated=self._recipe.isolated)
-        told = f": {wording.describe(cause)}" if cause else ""
+        told = f": {reporting.describe(cause)}" if cause else ""
         message = f"{subject} could not be built from source{told}\n{messages.uv_words(output)}"
-        fixes = wording.fixes(cause) if cause else _UNTOLD_FIXES
+        fixes = reporting.fixes(cause) if cause else _UNTOLD_FIXES
         error = failure("build-failed", subject, message, *fixes)
         return MissingModuleError(error.report) if "ModuleNotFoundError" in output else error
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from packaging.utils import canonicalize_name
 
-from envkit._faults import wording
+from envkit._faults import reporting
 from envkit._faults.builds import judge_build
 from envkit._faults.causes import Cause, Kind
 from envkit._faults.evidence import Evidence, Package
@@ -57,7 +57,7 @@ def unexplained_build(subject: str, why: str = "") -> Finding:
 
 def _build_finding(output: str, package: Package) -> Finding | None:
     cause = judge_build(output, package)
-    return wording.finding(cause) if cause else None
+    return reporting.finding(cause) if cause else None
 
 
 def _needs_requirements(cause: Cause) -> bool:
@@ -65,7 +65,7 @@ def _needs_requirements(cause: Cause) -> bool:
 
 
 def _finding(cause: Cause) -> Finding:
-    found = wording.finding(cause)
+    found = reporting.finding(cause)
     if cause.kind is not Kind.UNKNOWN:
         return found
     fix = "run `envkit doctor` in that environment, or paste `pip freeze` with the log (not tried)"
