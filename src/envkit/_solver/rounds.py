@@ -8,8 +8,8 @@ from typing import TypeVar
 from packaging.version import Version
 
 from envkit._index.pages import named_file
-from envkit._model.errors import bad_input
-from envkit._model.releases import Direct, Release
+from envkit._model.errors import bad_input, failure
+from envkit._model.releases import Direct, File, Release
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.urls import Reference, local_path
@@ -124,8 +124,8 @@ class _Rounds:
             constraints = [constraint.name + view.range(constraint, written=True) for constraint in everywhere]
             chosen = run_resolver(view, self._known.tier_count, lines, constraints)
             if isinstance(chosen, str):
-                if (failure := self._failure(chosen, view, roots)) is not None:
-                    return failure
+                if (unsolvable := self._failure(chosen, view, roots)) is not None:
+                    return unsolvable
             elif (solution := self._accepted(chosen, view, roots)) is not None:
                 return solution
         return Solution({})
@@ -148,7 +148,21 @@ class _Rounds:
         if sum(self._mend_choice(pin, pin.release) for pin in pins if pin.release):
             return None
         unread = [pin.release for pin in pins if pin.release and pin.kind == "source" and not pin.metadata]
-        return None if not self._known.no_deps and sum(map(self._catalog.build, unread)) else Solution.of(pins)
+        return None if not self._known.no_deps and sum(map(self._build, unread)) else Solution.of(pins)
+
+    def _build(self, release: Release) -> bool:
+        if release.sdist:
+            self._check_before_building(release.sdist, self._policy.written.get(release.name, ()))
+        return self._catalog.build(release)
+
+    def _check_before_building(self, archive: File, requirements: Iterable[Requirement]) -> None:
+        """A build runs the archive's code, so a hash that the spec gives is checked first."""
+        hashed = [requirement for requirement in requirements if requirement.hashes]
+        promised = {digest.lower() for requirement in hashed for digest in requirement.hashes}
+        if promised and self._catalog.build_python and not self._catalog.matching([archive], promised):
+            message = f"{archive.filename} has no hash that {hashed[0].origin} allows, and was not built"
+            fix = "if the hashes were made on another platform, add this one's; if not, the file has been changed"
+            raise failure("hash-mismatch", hashed[0].name or archive.filename, message, fix)
 
     def _pins(self, name: str, version: Version, demand: Demand, view: View) -> Iterator[Pin]:
         """One pin for each build that some target takes, the solver's own choice first."""
@@ -235,6 +249,9 @@ class _Rounds:
         elif path and not path.exists():
             raise _Refused(f"{requirement.located} does not exist", requirement)
         else:
+            if not (file.tags or reference.vcs or (path and path.is_dir())):
+                namesakes = self._policy.written.get(requirement.name, ()) if requirement.name else ()
+                self._check_before_building(named_file(requirement.url or ""), [requirement, *namesakes])
             direct = self._catalog.direct(requirement)
         name = direct.metadata.name if direct.metadata else requirement.name or f"unnamed-{abs(hash(reference))}"
         if requirement.name not in ("", name):
