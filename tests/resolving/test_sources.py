@@ -42,6 +42,35 @@ def test_a_sign_in_page_lets_no_namesake_win(index, serve, option):
     assert codes(caught.value.report) == ["index-forbidden"]
 
 
+@pytest.mark.integration
+@pytest.mark.parametrize("option", ["extra_index_url", "find_links"])
+@pytest.mark.parametrize("page", [b"", b'<h1>Anmelden, um lib zu sehen</h1><a href="/weiter">Weiter</a>'])
+def test_a_redirect_to_another_page_lets_no_namesake_win(index, serve, option, page):
+    index.add("lib", "9.0")
+
+    def leading_to(where):
+        return serve(lambda path: (200, {}, [page]) if "/new" in path else (302, {"Location": where(path)}, []))
+
+    with pytest.raises(UndeterminedError, match="redirects to another page"):
+        resolve(["lib"], **{option: leading_to(lambda _: "/new/konto")})
+    moved = leading_to(lambda path: f"/new{path.rstrip('/')}/index.html")
+    assert pins(["lib"], **{option: moved.rstrip("/") + "/wheels/"}) == {"lib": "9.0"}
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("algorithm", ["sha256", "sha512"])
+@pytest.mark.parametrize("line", ["lib==1.0 --hash={0}:{1}", "lib @ {2} --hash={0}:{1}", "{2}#{0}={1}"])
+def test_an_archive_with_the_wrong_hash_is_never_run(index, tmp_path, algorithm, line):
+    ran = tmp_path / "ran"
+    sdist = index.add("lib", sdist=True, on_build=f"open({str(ran)!r}, 'w').close()")
+    wrong, right = (hashlib.new(algorithm, data).hexdigest() for data in (b"", sdist.read_bytes()))
+    with pytest.raises(EnvkitError) as caught:
+        resolve([line.format(algorithm, wrong, index.file_url(sdist))])
+    assert (codes(caught.value.report), ran.exists()) == (["hash-mismatch"], False)
+    assert pins([line.format(algorithm, right, index.file_url(sdist))]) == {"lib": "1.0"}
+    assert ran.exists()
+
+
 @pytest.mark.parametrize(
     ("page", "error"),
     [

@@ -133,7 +133,9 @@ def _parsed(url: str, base: str, body: bytes, content_type: str, project: str | 
     if len(body) > LARGEST_LISTING:
         raise failure("index-error", url, f"{url} is larger than the limit of {LARGEST_LISTING // MEGABYTE} MB")
     try:
-        return pages.parse_json(body, base) if "json" in content_type else pages.parse_html(body, base, project)
+        if "json" in content_type:
+            return pages.parse_json(body, base)
+        return pages.parse_html(body, base, project, url_identity(url))
     except pages.SignInPageError:
         raise failure("index-forbidden", url, f"{url} answered with a sign-in page", LOGIN_FIX) from None
     except ValueError as error:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from html.parser import HTMLParser
 from typing import Any, NamedTuple
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -61,8 +61,8 @@ def _json_file(entry: Mapping[str, Any], base: str) -> File:
     )
 
 
-def parse_html(body: bytes, base: str, project: str | None = None) -> Listing:
-    """Read `project`'s page or, with none, a find-links page. Links start at `base`.
+def parse_html(body: bytes, base: str, project: str | None = None, asked: str | None = None) -> Listing:
+    """Read `project`'s page or, with none, a find-links page. Links start at `base`, which is where `asked` led.
 
     Raises `SignInPageError` for a page that asks for a login, and ValueError for any other that is plainly not the
     project's: taken for an empty listing, either would let a namesake on the next index win.
@@ -73,10 +73,11 @@ def parse_html(body: bytes, base: str, project: str | None = None) -> Listing:
     except AssertionError:  # how older Pythons refuse a malformed declaration
         raise ValueError("it is not HTML") from None
     _check_version(page.meta.get("pypi:repository-version"))
+    diverted = _page_name(asked or base) != _page_name(base)
     base = urljoin(base, page.base)
     files = [file for link in page.links if (file := _html_file(link, base))]
     if not files and not any(name.startswith("pypi:") for name in page.meta):
-        _check_empty_page(page, project)
+        _check_empty_page(page, project, diverted=diverted)
     quarantined = page.meta.get("pypi:project-status") == "quarantined"
     return Listing(files, page.meta.get("pypi:project-status-reason", "") if quarantined else None)
 
@@ -119,12 +120,19 @@ def _html_file(link: Mapping[str, str], base: str) -> File | None:
     return file._replace(requires_python=requires_python or None, uploaded=uploaded, yanked=yanked)
 
 
-def _check_empty_page(page: _HtmlPage, project: str | None) -> None:
+def _page_name(url: str) -> str:
+    """The last part of the path, which a redirect to a mirror or to HTTPS leaves alone."""
+    return canonicalize_name(urlsplit(url).path.removesuffix("index.html").rstrip("/").rpartition("/")[2])
+
+
+def _check_empty_page(page: _HtmlPage, project: str | None, *, diverted: bool) -> None:
     text = " ".join(page.text).strip()
     spelt = r"[-_.]+".join(map(re.escape, (project or "").split("-")))
     rest, mentions = re.subn(rf"\b{spelt}\b", "", text, flags=re.IGNORECASE) if project else (text, 0)
     if page.asks_password or (_SIGN_IN.search(rest) and not _HEADING.search(text)):
         raise SignInPageError
+    if diverted and not _HEADING.search(text):
+        raise ValueError("it redirects to another page, which lists no file")
     if project and not _HEADING.search(text) and (page.acts or (text and not mentions)):
         raise ValueError("it is a web page of another kind")
 
