@@ -16,7 +16,7 @@ from envkit._model import temporary
 from envkit._model.folders import cache_folder, default_store, searchable
 from envkit._model.temporary import remove_leftovers, temporary_folder
 from tests.environments.helpers import write
-from tests.support.machine import require
+from tests.support.machine import envkit, require
 from tests.support.packages import make_wheel
 
 
@@ -108,6 +108,17 @@ def test_a_colon_with_nowhere_to_link_from_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "t:mp"))
     with pytest.raises(EnvkitError, match="PATH cannot hold"):
         searchable("/a:b/bin")
+
+
+@pytest.mark.integration
+def test_run_says_that_it_has_nowhere_to_link_from(tmp_path, monkeypatch):
+    os.mkdir("t:mp")
+    write("requirements.txt", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "ca:che"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "t:mp"))
+    for _ in ("built", "reused"):
+        result = envkit("run", "requirements.txt", "--store", "a:b", "--", "python", "-V")
+        assert (result.returncode, "PATH cannot hold" in result.stderr) == (78, True)
 
 
 @pytest.mark.parametrize("home", [None, pytest.param("/proc", marks=pytest.mark.integration)])

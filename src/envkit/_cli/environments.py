@@ -88,5 +88,5 @@ def run_command(line: RunLine, inherit: tuple[str, ...], **options: Any) -> None
 
     with working(status=REFUSED):
         env = ensure_env(line.spec, **_arguments(**options))
-    environ = env.environ(inherit=inherit)
+        environ = env.environ(inherit=inherit)
     become(line.command(str(env.python), environ), environ, keep_open=env.lease_fds)
