@@ -26,8 +26,15 @@ def tests(session):
 def integration(session):
     """Real registries, conda, old pips, Ray, Dask, Slurm, sshd and ClearML."""
     use(session, "integration", "types", extras=ALL_EXTRAS)
-    selection = ["-m", "integration", "--ignore", "tests/test_installs.py"]
+    selection = ["-m", "integration and not trial", "--ignore", "tests/test_installs.py"]
     session.run("pytest", "-q", "-n", "auto", "--dist", "loadfile", *selection, *session.posargs)
+
+
+@nox.session
+def trials(session):
+    """Runs that are too large for CI: public projects, torch and a real HTCondor pool."""
+    use(session, "integration", "types", extras=ALL_EXTRAS)
+    session.run("pytest", "-q", "--timeout", "7200", "-m", "trial", *session.posargs)
 
 
 @nox.session

@@ -17,7 +17,7 @@ _MACHINE_SETTINGS = ("PIP_", "UV_", "ENVKIT_", "CONDA_", "XDG_", "VIRTUAL_ENV", 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("registry"):
+        if item.get_closest_marker("registry") or item.get_closest_marker("trial"):
             item.add_marker("integration")
 
 
