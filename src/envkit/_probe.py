@@ -590,6 +590,7 @@ class _Distribution(_Package):
             "installer": self._text("INSTALLER").strip(),
             "tags": sorted(re.findall(r"^Tag: *(\S+)", self._text("WHEEL"), re.MULTILINE)),
             "direct_url": _public_values(self.direct_url) or None,
+            **({"query_in": self.info} if "?" in str(self.direct_url.get("url")) else {}),
             "requires": self._requires(),
             "conda": self.conda,
             "editable": self.editable,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from envkit import bundle, resolve
+from envkit import bundle, compare, ensure_env, resolve
 from tests.environments.helpers import ensured, version
 from tests.support.index import _Handler
 from tests.support.packages import make_wheel
@@ -38,6 +38,10 @@ def test_a_build_label_in_the_file_name_alone(index, direct):
     wheel = index.publish("alpha", wheel.rename(wheel.with_name("alpha-2.8+cu12torch2.4-py3-none-any.whl")))
     resolve([f"alpha @ {index.file_url(wheel)}" if direct else "alpha"]).write("pylock.toml")
     assert version(ensured("pylock.toml")) == version(ensured(bundle("pylock.toml", "job.envkit"))) == "2.8"
+    with ensure_env("pylock.toml") as env, ensure_env("pylock.toml", prebuilt=env.path) as adopted:
+        assert (compare("pylock.toml", env).ok, adopted.origin) == (True, "prebuilt")
+    with ensure_env([f"alpha @ {index.file_url(index.add('alpha', '2.8'))}"]) as other:
+        assert not compare("pylock.toml", other).ok
 
 
 @pytest.mark.integration

@@ -179,3 +179,12 @@ def test_a_lock_overwrites_only_its_own_kind(index, install):
     for name in ("requirements.txt", "job.lock", "pylock.toml") * 2:
         lock.write(name)
         assert "sha256" in Path(name).read_text()
+
+
+def test_the_query_of_an_address_is_kept_unless_it_is_secret(index, install):
+    chosen, signed = index.file_url(index.add("chosen")), index.file_url(index.add("signed"))
+    install(f"{chosen}?buildKey=b100", f"{signed}?token=s3cret-value")
+    lock = capture("env")
+    assert {name: entry.archive.url for name, entry in entries(lock).items()} == {"chosen": f"{chosen}?buildKey=b100"}
+    assert [(one.code, one.subject) for one in lock.report.findings] == [("not-reproducible", "signed")]
+    assert "s3cret" not in str(lock.report) + str(fingerprint("env").context)

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from envkit import EnvkitError, InputError, UndeterminedError, ensure_env, explain, resolve
+from envkit import EnvkitError, InputError, UndeterminedError, check_lock, ensure_env, explain, resolve
 from envkit._index import listings, pages
 from envkit._index.tls import SharedContext
 from tests.support.machine import codes
@@ -298,3 +298,14 @@ def test_a_project_of_eggs_is_not_a_missing_one(index):
     index.publish("lib", index.folder / "lib-1.0-py2.7.egg")
     (finding,) = explain(["lib"]).findings
     assert (finding.code, "lib-1.0-py2.7.egg" in finding.message) == ("no-such-version", True)
+
+
+def test_check_notices_a_changed_sha512(index):
+    digest = hashlib.sha512(index.add("lib").read_bytes()).hexdigest()
+    Path("in.txt").write_text(f"lib==1.0 --hash=sha512:{digest}")
+    resolve("in.txt").write("pylock.toml")
+    assert check_lock("pylock.toml").ok
+    with ensure_env("pylock.toml") as env:
+        assert list(Path(env.path).rglob("lib-1.0.dist-info"))
+    Path("in.txt").write_text(f"lib==1.0 --hash=sha512:{digest[::-1]}")
+    assert codes(check_lock("pylock.toml")) == ["lock-stale"]

@@ -152,8 +152,8 @@ class Catalog:
             known = file.hashes
             if not file.sha256 or not (algorithms <= known.keys() or f"sha256:{file.sha256}" in promised):
                 known = self._hashes(file, algorithms)
-            matches = any(f"{name}:{digest.lower()}" in promised for name, digest in known.items())
-            return file._replace(sha256=known["sha256"]) if matches else None
+            matches = sorted({f"{name}:{digest.lower()}" for name, digest in known.items()}.intersection(promised))
+            return file._replace(sha256=known["sha256"], other_hash=matches[-1]) if matches else None
 
         return list(filter(None, self._pool.map(match, files)))
 

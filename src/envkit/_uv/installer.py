@@ -27,7 +27,7 @@ from envkit._uv.builds.wheels import build
 from envkit._uv.command import run_uv, uv_environment
 from envkit._uv.layout import LOCK_FILE
 from envkit._uv.messages import raise_if_disk_full
-from envkit._uv.origins import record_origin
+from envkit._uv.origins import lost_label, record_origin
 
 __all__ = ["Installer", "UnexplainedError", "describe", "raise_if_disk_full", "site_packages", "source_file"]
 
@@ -118,9 +118,10 @@ class Installer:
                     raise error
         with contextlib.suppress(FileNotFoundError):
             os.chmod(os.path.join(self.path, LOCK_FILE), 0o644)  # uv leaves it open to every user's writing
+        sites = site_packages(self.path)
         for package, installed in zip(origins, usable, strict=True):
-            if package.directory or package.vcs or package.archive != installed.archive:
-                record_origin(site_packages(self.path), package)
+            if package.directory or package.vcs or package.archive != installed.archive or lost_label(sites, package):
+                record_origin(sites, package)
 
     def _explain(self, output: str, packages: Sequence[Package], access: Access, scratch: Path) -> EnvkitError:
         raise_if_disk_full(output, self.path)

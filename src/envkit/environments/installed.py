@@ -30,6 +30,7 @@ from envkit._store.entries import Verify
 from envkit._store.inventory import file_sha256
 from envkit.environments.env import Env
 from envkit.environments.records import Claim, read_claims
+from envkit.fingerprints.locked import is_pinned_version
 from envkit.formats.spec import Spec
 
 _SEEDS = {"pip", "setuptools", "wheel"}
@@ -85,9 +86,9 @@ class Installed:
         """How the environment differs from exactly these pins."""
         reasons = []
         for package in packages:
-            wanted = _locked(package)
+            wanted = self._locked(package)
             reason = self._against(package.name, wanted)
-            if not reason and package.version and self._version(package.name) != package.version:  # 1.0+cpu is not 1.0
+            if not reason and not self._has_version(package):
                 reason = f"it has {package.name} {self._version(package.name)}, not {wanted.located}"
             reasons += [reason] if reason else []
         self._used = {package.name for package in packages}
@@ -96,7 +97,7 @@ class Installed:
 
     def unserved(self, package: Package) -> Requirement | None:
         """What a lock's entry asks for, unless that is installed. As for pip, `1.0+vendor` is a 1.0."""
-        return wanted if self._against(package.name, wanted := _locked(package)) else None
+        return wanted if self._against(package.name, wanted := self._locked(package)) else None
 
     @functools.cached_property
     def versions(self) -> dict[str, Version]:
@@ -126,6 +127,23 @@ class Installed:
     def state(self) -> list[tuple[str, int]]:
         """Something that changes whenever a package is installed, removed or replaced."""
         return [(str(folder), folder.stat().st_mtime_ns) for folder in self._folders.values()]
+
+    def _locked(self, package: Package) -> Requirement:
+        version = self._version(package.name) if package.version and self._has_version(package) else package.version
+        exact = SpecifierSet(f"=={version}" if version else "")
+        return Requirement(package.name, exact, url=_locked_address(package), origin="the lock")
+
+    def _has_version(self, package: Package) -> bool:
+        name = package.name
+        return name in self._folders and is_pinned_version(
+            package, str(self._version(name)), self._origin(name).get("url")
+        )
+
+    def _origin(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self._text(name, "direct_url.json")))
+        except (ValueError, TypeError):
+            return {}
 
     def _against(self, name: str, wanted: Requirement) -> str | None:
         if name not in self._folders:
@@ -161,11 +179,8 @@ class Installed:
 
     def _came_from(self, name: str, wanted: Requirement) -> bool:
         """Whether the installer noted this very source. A copy of a local project may be of any age, so it is not."""
-        try:
-            noted: dict[str, Any] = json.loads(self._text(name, "direct_url.json"))
-            url = without_logins(noted["url"])
-        except (ValueError, KeyError, TypeError):
-            return False
+        noted = self._origin(name)
+        url = without_logins(str(noted.get("url", "")))
         reference = Reference.parse(url_identity(wanted.url or ""))  # which an address with a hidden part never equals
         path, noted_path = local_path(reference.url), local_path(url)
         if path and noted_path and path.is_dir() and not reference.vcs:
@@ -184,11 +199,6 @@ class Installed:
     def _text(self, name: str, filename: str) -> str:
         path = self._folders[name] / filename
         return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
-
-
-def _locked(package: Package) -> Requirement:
-    exact = SpecifierSet(f"=={package.version}" if package.version else "")
-    return Requirement(package.name, exact, url=_locked_address(package), origin="the lock")
 
 
 def _locked_address(package: Package) -> str | None:

@@ -187,7 +187,7 @@ def _pip_row(package: Package, subdir: str) -> Row:
     if package.vcs:
         url, hashes = f"{package.vcs.type}+{url}@{package.vcs.commit_id}", {"sha256": package.vcs.commit_id}
     else:
-        hashes = dict(getattr(source, "hashes", {}))
+        hashes = {kind: digest for kind, digest in getattr(source, "hashes", {}).items() if kind in ("md5", "sha256")}
     if subdirectory := getattr(source, "subdirectory", None):
         url += f"#subdirectory={subdirectory}"
     return _row(package.name, str(package.version), "pip", subdir, url, {}, hashes, direct=package.is_direct)

@@ -48,7 +48,7 @@ class LockedPackage:
         if archive := entry.archive:
             named.append((filename_in(archive.url or archive.path or ""), archive.hashes))
         files = tuple(File(name, name, wheel_tags(name), hashes.get("sha256"), python) for name, hashes in named)
-        hashes = {f"sha256:{file.sha256}" for file in files if file.sha256}.union(noted(entry, "hashes"))
+        hashes = {f"{kind}:{digest}" for _, one in named for kind, digest in one.items()}.union(noted(entry, "hashes"))
         commit = entry.vcs.commit_id or None if entry.vcs else None
         address = _address(entry, base)
         return cls(entry.name, entry.version, entry.marker, entry, files, frozenset(hashes), address, commit, requires)

@@ -1,6 +1,8 @@
 """Tracing an installed package back to its file, repository or folder."""
 
+import contextlib
 import dataclasses
+import json
 import os
 import re
 import subprocess
@@ -16,6 +18,7 @@ from envkit._index.pages import named_file
 from envkit._model.errors import UndeterminedError
 from envkit._model.releases import Direct, File, Release
 from envkit._model.report import Finding
+from envkit._model.secrets import is_masked, storable_url, with_variable_names
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.urls import local_path
@@ -96,7 +99,7 @@ class Tracer:
 
     def _direct(self, package: Installed) -> Direct | None:
         origin, checkout = package.origin, package.facts["editable"]
-        url = str(origin.get("url", ""))
+        url = str(origin.get("url", "")) + _query(package)
         fragment = f"#subdirectory={origin['subdirectory']}" if origin.get("subdirectory") else ""
         if checkout and checkout["commit"]:
             self.findings += [
@@ -172,6 +175,19 @@ def _version(package: Installed) -> Version:
         return Version(package.facts["version"])
     except ValueError:
         raise _UntraceableError("a lock cannot hold its malformed version") from None
+
+
+def _query(package: Installed) -> str:
+    """A fingerprint leaves out the query of an address, which may choose the file. So it is read where it stands."""
+    if not (folder := package.facts.get("query_in")):
+        return ""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        url = storable_url(json.loads(Path(folder, "direct_url.json").read_bytes())["url"])
+        address, mark, query = with_variable_names(url).partition("?")
+        if address == package.origin["url"] and mark and not is_masked(url):
+            return mark + query
+    reason = f"it came from {package.origin.get('url')} with a query that is secret, or is not in the fingerprint"
+    raise _UntraceableError(reason, "capture on that machine; give a secret as ${NAME} in the requirement's URL")
 
 
 def _path(url: str) -> Path:

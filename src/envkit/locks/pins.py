@@ -153,5 +153,6 @@ def _located(file: File) -> dict[str, Any]:
     return {
         "path": str(path) if path else None,
         "url": None if path else storable_url(file.url),
-        "hashes": {"sha256": file.sha256},
+        # `check` needs the kind of hash that the source gives.
+        "hashes": {name: digest for name, digest in file.hashes.items() if name in ("sha256", "sha384", "sha512")},
     }
