@@ -78,3 +78,11 @@ def test_a_lock_asks_for_exactly_its_pins(made):
 def test_an_editable_install_of_the_same_project_serves(made):
     make_project("project", "delta")
     assert ensured(["-e ./project"], prebuilt=made("env", "-e", os.path.abspath("project"))).origin == "prebuilt"
+
+
+@pytest.mark.parametrize("package", ["gamma", "beta"])
+def test_a_warning_about_the_spec_is_given_once_whether_or_not_one_serves(made, caplog, package):
+    Path("requirements.txt").write_text("gamma")
+    Path("Pipfile.lock").write_text("{}")
+    ensured("requirements.txt", prebuilt=made("env", package))
+    assert caplog.text.count("lock-ignored") == 1

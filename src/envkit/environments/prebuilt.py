@@ -8,7 +8,7 @@ from envkit._conda import installed as conda
 from envkit._interpreters import Interpreter, find_interpreter, named_version
 from envkit._model.errors import EnvkitError
 from envkit._model.files import StrPath
-from envkit._model.report import Finding
+from envkit._model.report import Finding, log_findings
 from envkit._model.spec import Requirement
 from envkit._model.target import PythonVersion
 from envkit._store.entries import Notes
@@ -27,7 +27,7 @@ _MOST_REASONS = 10
 
 def adopt(request: Request, candidates: Sequence[StrPath]) -> tuple[Env | None, list[Finding]]:
     """Return the first candidate that serves, if any, and why each one before it did not."""
-    reading = read_request(request)
+    reading = read_request(request, quiet=True)  # or else a build after this would say it all again
     spec, added = reading.spec, reading.additions.requirements if reading.additions else ()
     wanted = request.python or spec.python
     version = (named_version(wanted) or find_interpreter(wanted).version) if wanted else None
@@ -43,6 +43,7 @@ def adopt(request: Request, candidates: Sequence[StrPath]) -> tuple[Env | None, 
                 raise
             reasons = [_gist(finding) for finding in error.report.findings]
         if not reasons:
+            log_findings(logger, spec.findings)
             return env, passed_over
         more = [f"and {len(reasons) - _MOST_REASONS} more"] if len(reasons) > _MOST_REASONS else []
         message = "\n".join([f"passed over {os.fspath(candidate)}", *reasons[:_MOST_REASONS], *more])

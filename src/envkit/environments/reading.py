@@ -58,8 +58,10 @@ class Reading(NamedTuple):
     additions: Spec | None = None
 
 
-def read_request(request: Request) -> Reading:
+def read_request(request: Request, *, quiet: bool = False) -> Reading:
+    """The spec's findings are logged, unless `quiet`."""
     reading = _read_spec(request)
+    log_findings(logger, () if quiet else reading.spec.findings)
     if not request.with_packages:
         return reading
     additions = read_additions(request, reading.spec, own_indexes=reading.bundle is None)
@@ -82,7 +84,6 @@ def _read_spec(request: Request) -> Reading:
         texts.append(Input.observe("link", os.path.abspath(request.spec)))
     settled = len(texts) >= len(paths) and not any(_written_between(path, started, time.time_ns()) for path in paths)
     texts += [Input.observe("glob", pattern) for pattern in spec.patterns]
-    log_findings(logger, spec.findings)
     return Reading(spec, texts if settled else None)
 
 
