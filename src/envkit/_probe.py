@@ -1001,6 +1001,17 @@ def _ca_bundles(folders: "list[str]") -> "dict[str, Any]":
     return {user: bundles[path] for user, path in paths.items() if path}
 
 
+def _scheduled() -> "list[str]":
+    """The thread counts that HTCondor or PBS has set to this job's number of CPUs."""
+    cpus = os.environ.get("NCPUS") if "PBS_JOBID" in os.environ else None
+    try:
+        with open(os.environ["_CONDOR_MACHINE_AD"], errors="replace") as ad:
+            cpus = "".join(re.findall(r"(?im)^Cpus *= *(\d+)", ad.read())[:1])
+    except (KeyError, OSError):
+        pass
+    return [name for name in _SETTINGS.split() if name.endswith("_NUM_THREADS") and cpus and os.getenv(name) == cpus]
+
+
 def _variables(defaults: "Mapping[str, str]") -> "dict[str, str]":
     """Only the allow-listed variables, and of those only values that look like settings or paths."""
     shapes = dict.fromkeys(
@@ -1074,6 +1085,7 @@ def describe(quick: bool = False, defaults: "Mapping[str, str] | None" = None) -
     identity["platform"] = {"os": sys.platform, "arch": re.sub(r"^[a-z]+_(\d+_\d+_)?", "", facts["platform"])}
     context.update(machine=facts, quick=quick, host=_host(), user=_user(), locale=_locale(), cpu_level=_cpu_level())
     context.update(libc=" ".join(_libc() or ()) or None, variables=_variables(defaults or {}), gpus=gpu)
+    context.update(scheduled=_scheduled())
     asking.join()
     text = json.dumps({"identity": identity, "context": context}, separators=(",", ":"))
     if "\\udc" in text:  # names that this locale could not decode are UTF-8 to every other

@@ -31,15 +31,21 @@ def guard_command(expected: str, command: tuple[str, ...], **options: Any) -> No
             report = check_job(expected, **options)
             report.raise_for_errors()
         except EnvkitError as error:
-            _tell_htcondor(f"envkit guard did not start the job\n{error.report}\n")
+            _tell_htcondor(f"envkit guard did not start the job\n{error.report}\n", expected, options)
             raise
     if report.findings:
         show_report(report, to_stderr=True)
     become(command, os.environ)
 
 
-def _tell_htcondor(reason: str) -> None:
+def _tell_htcondor(reason: str, expected: str, options: dict[str, Any]) -> None:
     """This file is how a USER_JOB_WRAPPER says that the fault is the machine's, not the job's."""
+    from envkit.integrations.batch import check_job
+
     if path := os.environ.get("_CONDOR_WRAPPER_ERROR_FILE"):
+        jobs_own = [os.environ.pop(name, None) for name in ("PYTHONPATH", "PYTHONHOME")]
+        with contextlib.suppress(EnvkitError):
+            if any(jobs_own) and check_job(expected, **options).ok:
+                return
         with contextlib.suppress(OSError), open(path, "w", encoding="utf-8") as file:  # standard error has it too
             file.write(reason)

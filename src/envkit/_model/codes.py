@@ -44,7 +44,7 @@ CODES = (
     # Building an environment
     *("python-not-found", "prebuilt-unfit", "no-environment", "hash-mismatch", "hash-missing"),
     *("broken-package", "build-failed", "install-failed", "disk-full", "store-unwritable", "cannot-lock"),
-    *("conda-missing", "extra-missing", "envkit-missing"),
+    *("conda-missing", "extra-missing", "extra-too-old", "envkit-missing"),
     # Head against worker, errors
     *("python-version", "python-patch", "platform", "package-missing", "package-extra", "package-version"),
     *("package-content", "package-shadowed", "package-duplicate", "editable-source", "stray-file"),

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Union
 
@@ -71,9 +71,17 @@ def compare(
 
 
 def compare_workers(
-    expected: Expected, answers: Mapping[str, Answer], *, strict: bool = False, ignore: Iterable[str] = ()
+    expected: Expected,
+    answers: Mapping[str, Answer],
+    *,
+    strict: bool = False,
+    ignore: Iterable[str] = (),
+    optional: Collection[str] = (),
 ) -> Report:
-    """The report for workers that have been asked: each has given its fingerprint, or a reason for giving none."""
+    """The report for workers that have been asked: each has given its fingerprint, or a reason for giving none.
+
+    A worker may lack the `optional` packages.
+    """
     from envkit.fingerprints.context import commands, context_differences
     from envkit.fingerprints.identity import identity_differences
     from envkit.fingerprints.reports import grouped_report
@@ -83,7 +91,8 @@ def compare_workers(
         return failure("undetermined", "workers", "there is no worker to compare", "name at least one").report
 
     def identity(worker: Fingerprint) -> Iterable[Finding]:
-        return identity_differences(head, worker) if isinstance(head, Fingerprint) else _against_lock(head, worker)
+        found = identity_differences(head, worker) if isinstance(head, Fingerprint) else _against_lock(head, worker)
+        return (one for one in found if not (one.code == "package-missing" and one.subject in optional))
 
     def context(worker: Fingerprint) -> Iterable[Finding]:
         return context_differences(head, worker) if isinstance(head, Fingerprint) else commands({}, worker.context)

@@ -24,7 +24,8 @@ def context_differences(head: Fingerprint, worker: Fingerprint) -> Iterator[Find
         yield warning(
             "locale", "locale", lines, "set LC_ALL alike on both, to a locale that both have, such as C.UTF-8"
         )
-    for name in sorted({name for name, _ in ours["variables"].items() ^ theirs["variables"].items()}):
+    scheduled = {*ours.get("scheduled", ()), *theirs.get("scheduled", ())}
+    for name in sorted({name for name, _ in ours["variables"].items() ^ theirs["variables"].items()} - scheduled):
         lines = [beside(name, *(side["variables"].get(name, "unset") for side in (ours, theirs)))]
         yield warning("env-var", name, lines, f"set {name} alike on both, or unset it")
     if head.identity["platform"] == worker.identity["platform"]:

@@ -210,7 +210,7 @@ _LIBRARY = {
     "bundled": bool,
     **{key: [str] for key in ("versions", "missing_versions", "missing_libraries")},
 }
-_ADDED = {"libraries": (type(None), {str: _LIBRARY}), "gpus": {"unknown": _OPTIONAL}}
+_ADDED = {"libraries": (type(None), {str: _LIBRARY}), "gpus": {"unknown": _OPTIONAL}, "scheduled": [str]}
 
 
 def misfit(document: Any) -> str | None:
@@ -219,6 +219,7 @@ def misfit(document: Any) -> str | None:
         return place
     context = document["context"]
     added = {"libraries": context.get("libraries"), "gpus": {"unknown": context["gpus"].get("unknown")}}
+    added["scheduled"] = context.get("scheduled", [])
     if place := _misfit(added, _ADDED):
         return f"/context{place}"
     for part in ("packages", "conda"):

@@ -1,34 +1,82 @@
-"""The scheduler's side of the Dask gate. Importing this module needs `distributed`."""
+"""The scheduler's side of the Dask gate. It travels there as source text, and imports nothing of envkit's."""
 
 import asyncio
+import contextlib
+import inspect
 import pickle
-from collections.abc import Awaitable, Callable, Collection
+import subprocess
+import sys
+import threading
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from distributed import SchedulerPlugin, rpc
-
-from envkit._model.report import Report
-from envkit._model.text import join_words
-from envkit.environments.comparing import Expected, compare_workers
-from envkit.fingerprints.probing import Answer, last_words, read_answer
 
 NAME = "envkit-gate"
 AT_ONCE = 32
 
 _STATUS_CHANGE = "worker-status-change"
+_START_JUDGE = """\
+import os, pickle, sys, tempfile
+code, settings = pickle.load(sys.stdin.buffer)
+def send(answer):
+    pickle.dump(answer, sys.stdout.buffer)
+    sys.stdout.buffer.flush()
+with tempfile.TemporaryDirectory(prefix="envkit-gate-") as folder:
+    sys.path.insert(0, os.path.join(folder, "code.zip"))
+    with open(sys.path[0], "wb") as file:
+        file.write(code)
+    from envkit.integrations._dask_judge import serve
+    serve(settings, send)
+"""
 
 
-async def probe(run: Callable[..., Awaitable[Any]], expression: str, timeout: float) -> Answer:
-    """Ask one worker; `run(function, *arguments)` calls a function there.
+async def probe(run: Callable[..., Awaitable[Any]], expression: str, timeout: float) -> tuple[bool, str]:
+    """Whether one worker answered, and what it printed or else the reason. `run(function, *arguments)` calls it.
 
     Both functions are pickled by name, which any Python can load. The thread keeps the worker's heartbeat going.
     """
     try:
-        return read_answer(await asyncio.wait_for(run(asyncio.to_thread, eval, expression, {}), timeout))
+        return True, await asyncio.wait_for(run(asyncio.to_thread, eval, expression, {}), timeout)
     except Exception as error:  # noqa: BLE001 - whatever the worker raised, Dask raises here
         if type(error).__name__ in ("TimeoutError", "TimeoutExpired"):
-            return f"no answer within {timeout:g} s"
-        return last_words(str(error)) or type(error).__name__
+            return False, f"no answer within {timeout:g} s"
+        return False, str(error).strip() or type(error).__name__
+
+
+class _Judge:
+    """The process of `_dask_judge`. If it is killed, the next question starts another."""
+
+    def __init__(self, code: bytes, settings: bytes) -> None:
+        self._start, self._turn = (code, settings), threading.Lock()
+        self._process: Any = None
+
+    def ask(self, *question: object) -> Any:
+        with self._turn:
+            if self._process is None or self._process.poll() is not None:
+                self._close()
+                command = [sys.executable, "-I", "-c", _START_JUDGE]
+                self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+                self._exchange(self._start)
+            return self._exchange(question)
+
+    def close(self) -> None:
+        with self._turn:
+            self._close()
+
+    def _close(self) -> None:
+        if self._process is not None:
+            with contextlib.suppress(OSError), self._process:  # this closes its input, and waits for it
+                self._process = None
+
+    def _exchange(self, message: object) -> Any:
+        try:
+            pickle.dump(message, self._process.stdin)
+            self._process.stdin.flush()
+            return pickle.load(self._process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self._close()
+            raise ChildProcessError("the gate's comparison ended early; the scheduler's log says why") from None
 
 
 class Gate(SchedulerPlugin):
@@ -37,17 +85,14 @@ class Gate(SchedulerPlugin):
 
     name = NAME
 
-    def __init__(
-        self, expected: Expected, expression: str, timeout: float, strict: bool, ignore: Collection[str]
-    ) -> None:
-        self._expected, self._expression, self._timeout = expected, expression, timeout
-        self._strict, self._ignore = strict, ignore
+    def __init__(self, code: bytes, settings: bytes, expression: str, timeout: float) -> None:
+        self._judge, self._expression, self._timeout = _Judge(code, settings), expression, timeout
 
     async def start(self, scheduler: Any) -> None:
+        await asyncio.to_thread(self._judge.ask, "report")  # a gate that cannot compare must not go up
         self._scheduler, self._turns = scheduler, asyncio.Semaphore(AT_ONCE)
         self._held: dict[str, str] = {}  # each worker's latest word on its status
         self._checks: set[asyncio.Task[None]] = set()
-        self._refused: dict[str, Answer] = {}
         if earlier := scheduler.plugins.get(NAME):
             self._held, earlier._held = earlier._held, {}  # so that opening it lets nobody through
             earlier.open()
@@ -73,10 +118,11 @@ class Gate(SchedulerPlugin):
         """Why workers were refused, once those that are being checked are through."""
         if self._checks:
             await asyncio.wait(self._checks)
-        refused = dict(self._refused)
-        report = await self._judge(refused) if refused else Report()
-        summary = f"the gate has kept out {join_words(refused) or 'no worker'}"
-        return pickle.dumps(Report(report.findings, summary, report.details))
+        pickled: bytes = await asyncio.to_thread(self._judge.ask, "report")
+        return pickled
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._judge.close)
 
     def open(self) -> None:
         """Take the gate away."""
@@ -88,6 +134,7 @@ class Gate(SchedulerPlugin):
         self._scheduler.log_event(NAME, "down")
         for worker in list(self._held):
             self._admit(worker)
+        asyncio.get_running_loop().run_in_executor(None, self._judge.close)
 
     def _status_change(self, status: str, worker: str, stimulus_id: str) -> None:
         if worker in self._held:
@@ -103,24 +150,22 @@ class Gate(SchedulerPlugin):
                 return (await remote.run(function=pickle.dumps(function), args=pickle.dumps(arguments)))["result"]
 
         async with self._turns:
-            answer = await probe(run, self._expression, self._timeout)
-        report = await self._judge({name: answer})
+            reply = await probe(run, self._expression, self._timeout)
+            try:
+                refusal = await asyncio.to_thread(self._judge.ask, "check", name, reply)
+            except OSError as error:
+                refusal = str(error)
         if scheduler.workers.get(worker) is not state:  # it left meanwhile
             if worker not in scheduler.workers:
                 self._held.pop(worker, None)
-        elif report.ok:
+        elif refusal is None:
             self._admit(worker)
         else:
-            self._refused[name] = answer
             # Every client turns an event of this topic into a Python warning.
-            scheduler.log_event("warn", f"envkit kept the Dask worker {name} out:\n{report}")
-            await scheduler.remove_worker(worker, stimulus_id=NAME, expected=True, close=True)
+            scheduler.log_event("warn", f"envkit kept the Dask worker {name} out:\n{refusal}")
+            blameless = "expected" if "expected" in inspect.signature(scheduler.remove_worker).parameters else "safe"
+            await scheduler.remove_worker(worker, stimulus_id=NAME, close=True, **{blameless: True})
             self._held.pop(worker, None)
 
     def _admit(self, worker: str) -> None:
         self._scheduler.handle_worker_status_change(self._held.pop(worker), worker, NAME)
-
-    async def _judge(self, answers: dict[str, Answer]) -> Report:
-        return await asyncio.to_thread(
-            compare_workers, self._expected, answers, strict=self._strict, ignore=self._ignore
-        )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import pickle
 import shlex
 import sys
@@ -27,6 +28,7 @@ from envkit.environments.smoke import run_smoke
 from envkit.fingerprints import Fingerprint
 from envkit.fingerprints.probing import TIMEOUT, Answer, read_answer, worker_expression
 from envkit.integrations._extras import import_extra
+from envkit.integrations._own_packages import envkits_own
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -42,6 +44,7 @@ _NANNY_VARIABLES = {
     **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"),
 }
 _CONNECT_SECONDS = 10
+_OLDEST = "2023.1.0"
 
 
 def compare_cluster(
@@ -58,20 +61,22 @@ def compare_cluster(
 
     Args:
         client: A client, or the scheduler's address.
-        expected: As for `envkit.compare` (default: this process's environment).
+        expected: As for `envkit.compare`. The default is this process's environment, of which a worker may lack
+            envkit and what only envkit needs.
         python: The interpreter to look at on each worker (default: the worker's own).
         timeout: The seconds that each worker has. One that does not answer is `worker-unreachable`.
         quick: As for `envkit.compare`, and so are `strict` and `ignore`.
 
     Raises:
-        EnvkitError: `expected` cannot be read, or Dask is not installed.
+        EnvkitError: `expected` cannot be read, or Dask is missing or too old.
 
     Example:
         >>> compare_cluster(client, "head.json").raise_for_errors()
     """
     head = _head(expected, quick)
     answers = probe_workers(client, python=python, quick=quick, timeout=timeout)
-    return compare_workers(head, answers, strict=strict, ignore=ignore)
+    optional = envkits_own(head) if expected is None and not strict else ()
+    return compare_workers(head, answers, strict=strict, ignore=ignore, optional=optional)
 
 
 def probe_workers(
@@ -83,12 +88,12 @@ def probe_workers(
         client: As for `compare_cluster`, and so are the others.
 
     Raises:
-        EnvkitError: The address is malformed, or Dask is not installed.
+        EnvkitError: The address is malformed, or Dask is missing or too old.
 
     Example:
         >>> fingerprints = probe_workers("tcp://scheduler:8786", quick=True)
     """
-    distributed = import_extra("distributed", "dask")
+    distributed = _import_dask()
     expression = worker_expression(python, quick=quick, timeout=timeout, defaults=_NANNY_VARIABLES)
     with contextlib.ExitStack() as connection:
         try:
@@ -113,7 +118,8 @@ def install_gate(
 ) -> Report:
     """From now on, close every worker that differs from `expected` before it is given a task.
 
-    Each refusal also reaches every client as a warning.
+    Each refusal also reaches every client as a warning. Neither the scheduler nor the workers need envkit. Unless
+    `strict` is set, a worker may lack envkit and what only envkit needs, whichever fingerprint is expected.
 
     Args:
         client: As for `compare_cluster`, and so are the others.
@@ -122,21 +128,24 @@ def install_gate(
         Why workers that are already there were closed.
 
     Raises:
-        EnvkitError: `envkit-missing`, if the scheduler lacks this version of envkit. The workers need none.
+        EnvkitError: `expected` cannot be read, Dask is too old, or the scheduler cannot run the comparison.
 
     Example:
         >>> print(install_gate(client, "head.json"))
     """
-    from envkit.integrations._dask_gate import Gate
+    _import_dask()
+    from envkit.integrations import _dask_gate, _dask_judge
 
-    head, version = _head(expected, quick), metadata.version("envkit")
-    lookup = "[each.version for each in __import__('importlib.metadata').metadata.distributions(name='envkit')][:1]"
-    found = client.run_on_scheduler(eval, lookup, {})  # type: ignore[no-untyped-call]
-    if version not in found:
-        message = f"the gate needs envkit {version} on the Dask scheduler, which has {found[0] if found else 'none'}"
-        raise failure("envkit-missing", "envkit", message, f"install envkit {version} there; the workers need nothing")
+    head = _head(expected, quick)
+    options = {"strict": strict, "ignore": ignored_codes(ignore), "optional": () if strict else envkits_own(head)}
     expression = worker_expression(quick=quick, timeout=timeout, defaults=_NANNY_VARIABLES)
-    client.register_plugin(Gate(head, expression, timeout, strict, ignored_codes(ignore)))
+    arguments = _dask_judge.code_archive(), pickle.dumps((head, options)), expression, timeout
+    plugin = pickle.dumps(_BuiltThere(inspect.getsource(_dask_gate), "Gate", arguments))
+    try:
+        _call_scheduler(client, "register_scheduler_plugin", plugin=plugin, name=_dask_gate.NAME, idempotent=False)
+    except OSError as error:
+        fix = "check that the scheduler runs Python 3.10 or later, and can write to its temporary folder"
+        raise failure("probe-failed", "dask", f"the gate could not be put up: {error}", fix) from None
     return gate_report(client)
 
 
@@ -151,7 +160,7 @@ def gate_report(client: "Client") -> Report:
     """
     if not _has_gate(client):
         raise bad_input("gate_report", "this scheduler has no gate", "call install_gate first")
-    report: Report = pickle.loads(_call_gate(client, "report"))
+    report: Report = pickle.loads(_call_scheduler(client, "envkit_gate_report"))
     return report
 
 
@@ -162,7 +171,7 @@ def remove_gate(client: "Client") -> None:
         >>> remove_gate(client)
     """
     if _has_gate(client):
-        _call_gate(client, "open")
+        _call_scheduler(client, "envkit_gate_open")
 
 
 def jobqueue_arguments(
@@ -232,12 +241,26 @@ def _head(expected: "Expected | None", quick: bool) -> "Fingerprint | envkit.Loc
 def _has_gate(client: "Client") -> bool:
     from envkit.integrations._dask_gate import NAME
 
-    # The gate logs when it is put up and taken down, and a scheduler without envkit can still be asked for its log.
+    # The gate logs when it is put up and taken down.
     return [event for _, event in client.get_events(NAME)][-1:] == ["up"]
 
 
-def _call_gate(client: Any, action: str) -> Any:
-    return client.sync(getattr(client.scheduler, f"envkit_gate_{action}"))
+def _call_scheduler(client: Any, handler: str, **arguments: Any) -> Any:
+    return client.sync(getattr(client.scheduler, handler), **arguments)
+
+
+class _BuiltThere:
+    """Unpickles as `name(*arguments)` from the module `source`, on any Python and with no envkit."""
+
+    def __init__(self, source: str, name: str, arguments: tuple[Any, ...]) -> None:
+        self._call = f"exec(source) or {name}(*arguments)", {"source": source, "arguments": arguments}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return eval, self._call
+
+
+def _import_dask() -> Any:
+    return import_extra("distributed", "dask", _OLDEST)
 
 
 def _connected(distributed: Any, address: str, timeout: float) -> Any:
@@ -255,14 +278,16 @@ def _connected(distributed: Any, address: str, timeout: float) -> Any:
 
 async def _probe_all(client: Any, expression: str, timeout: float) -> dict[str, Answer]:
     from envkit.integrations._dask_gate import AT_ONCE, probe
+    from envkit.integrations._dask_judge import as_answer
 
-    workers, turns = (await client.scheduler.identity(n_workers=-1))["workers"], asyncio.Semaphore(AT_ONCE)
+    everyone = {"n_workers": -1} if "n_workers" in inspect.signature(client.scheduler_info).parameters else {}
+    workers, turns = (await client.scheduler.identity(**everyone))["workers"], asyncio.Semaphore(AT_ONCE)
 
     async def ask(worker: str) -> tuple[str, Answer]:
         async def run(*call: Any) -> Any:
             return (await client.run(*call, workers=[worker]))[worker]
 
         async with turns:
-            return str(workers[worker]["name"]), await probe(run, expression, timeout)
+            return str(workers[worker]["name"]), as_answer(await probe(run, expression, timeout))
 
     return dict(await asyncio.gather(*map(ask, workers)))
