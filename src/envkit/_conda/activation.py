@@ -12,6 +12,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from envkit._model import caller
 from envkit._store.entries import Notes
 from envkit._store.inventory import digest_of, file_sha256
 
@@ -94,5 +95,5 @@ def _files(prefix: str, folder: str, suffix: str) -> list[str]:
 
 def _host() -> str:
     if sys.platform == "win32":
-        return os.environ.get("COMPUTERNAME", "")
+        return caller.environ().get("COMPUTERNAME", "")
     return os.uname().nodename

@@ -11,10 +11,12 @@ from pathlib import Path
 from envkit._conda.activation import activation_scripts
 from envkit._conda.installer import install_conda
 from envkit._conda.scripts import run_scripts
+from envkit._model import caller
 from envkit._model.conda import CondaPackage
 from envkit._model.indexes import IndexSettings
 from envkit._model.layout import python_in
 from envkit._model.options import InstallOptions, Supervision
+from envkit._model.process import run_to_end
 from envkit._model.secrets import redact
 from envkit._model.target import Target
 from envkit._store.entries import Notes
@@ -50,12 +52,12 @@ class CondaPrefix:
             state = json.dumps({"env_vars": dict(self.variables)})
             Path(folder, "conda-meta", "state").write_text(state, encoding="utf-8")
         if activation_scripts(folder):  # some write into the prefix, which must be done before its files are listed
-            path = os.pathsep.join([os.path.dirname(python_in(folder)), os.environ.get("PATH", os.defpath)])
-            run_scripts(folder, {**os.environ, **self.variables, "PATH": path}, Notes([]))
+            path = os.pathsep.join([os.path.dirname(python_in(folder)), caller.environ().get("PATH", os.defpath)])
+            run_scripts(folder, {**caller.environ(), **self.variables, "PATH": path}, Notes([]))
         if options.compile_bytecode:
             command = [python_in(folder), "-I", "-m", "compileall", "-qq", *site_packages(folder)]
             with contextlib.suppress(subprocess.TimeoutExpired):  # the next step reports the time limit
-                subprocess.run(command, capture_output=True, timeout=supervision.time_left(), check=False)
+                run_to_end(command, capture_output=True, timeout=supervision.time_left(), check=False)
 
     def finish(self, folder: str, options: InstallOptions) -> bool:
         return False

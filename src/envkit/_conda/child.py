@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from envkit._model.errors import EnvkitError, failure
+from envkit._model.process import run_to_end
 
 Result = TypeVar("Result")
 
@@ -28,7 +29,7 @@ def call(
 ) -> Result:
     """Return `function(*arguments)`, run in `folder` by a child that holds `locks`."""
     try:
-        child = subprocess.run(
+        child = run_to_end(
             [sys.executable, "-m", __name__],
             input=pickle.dumps((function, arguments)),
             capture_output=True,

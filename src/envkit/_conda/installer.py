@@ -7,7 +7,6 @@ import logging
 import os
 import shutil
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +16,7 @@ from envkit._model.errors import failure
 from envkit._model.folders import default_store
 from envkit._model.indexes import IndexSettings
 from envkit._model.text import counted
+from envkit._model.threads import Pool
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
@@ -135,7 +135,7 @@ def fetch_archives(packages: Sequence[CondaPackage], settings: IndexSettings, sp
             raise failure("hash-mismatch", package.filename, f"{package.url} does not have the MD5 that was promised")
         return path
 
-    with contextlib.closing(Client(settings)) as client, ThreadPoolExecutor(_DOWNLOADS) as pool:
+    with contextlib.closing(Client(settings)) as client, Pool(_DOWNLOADS) as pool:
         return list(pool.map(fetch, packages))
 
 

@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 
 from envkit._conda.child import call, require_extra
 from envkit._conda.solver import virtual_packages
+from envkit._model import caller
 from envkit._model.conda import DEFAULT_CHANNEL, CondaPackage, dependency_table, storable_address, subdir_of
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.indexes import IndexSettings
@@ -24,7 +25,7 @@ CHANNEL_VARIABLE = "ENVKIT_PYTHON_CHANNEL"
 
 
 def python_channel() -> str:
-    return os.environ.get(CHANNEL_VARIABLE) or DEFAULT_CHANNEL
+    return caller.environ().get(CHANNEL_VARIABLE) or DEFAULT_CHANNEL
 
 
 def solve_python(

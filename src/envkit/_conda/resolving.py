@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envkit._conda.solver import solve_conda
+from envkit._model import caller
 from envkit._model.conda import (
     CondaDependency,
     CondaPackage,
@@ -99,7 +100,7 @@ def _solve(
     spec: Spec, dependencies: Iterable[CondaDependency], targets: Sequence[Target], roots: Collection[str]
 ) -> Solved:
     text, subdir = solve_conda([*dependencies], spec.channels, targets, spec.indexes), subdir_of(targets[0])
-    lock = Lock.parse(text_input(text, "conda-lock's answer", Path.cwd() / "conda-lock.yml"))
+    lock = Lock.parse(text_input(text, "conda-lock's answer", Path(caller.cwd()) / "conda-lock.yml"))
     assert lock.conda
     return Solved(reached(lock.conda_on(subdir), roots), lock.conda.content_hashes[subdir])
 

@@ -12,6 +12,9 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from envkit._conda.activation import Effect, Reach, activation_scripts, filled, reach_note, recalled_reach
+from envkit._model import caller
+from envkit._model.process import run_to_end
+from envkit._model.process_tree import MARK_PREFIX
 from envkit._model.secrets import is_secret_variable, redact
 from envkit._model.temporary import temporary_folder
 from envkit._store.entries import Notes
@@ -83,9 +86,9 @@ def _rehearse(prefix: str, reach: Reach, given: dict[str, str], notes: Notes) ->
         {k: v for k, v in given.items() if k != name} if name in given else given | {name: "set"} for name in read
     ]
     with contextlib.suppress(_Failed, OSError):
-        for caller in callers[:_MOST_REHEARSALS]:
-            if notes.read(reach.note_for(caller)) is None:
-                _keep(_template(prefix, reach, caller), reach, caller, notes)
+        for variables in callers[:_MOST_REHEARSALS]:
+            if notes.read(reach.note_for(variables)) is None:
+                _keep(_template(prefix, reach, variables), reach, variables, notes)
 
 
 def _keep(template: Effect, reach: Reach, given: Mapping[str, str], notes: Notes) -> None:
@@ -152,7 +155,11 @@ def _run(prefix: str, given: Mapping[str, str]) -> tuple[Effect, set[str]]:
     with temporary_folder() as scratch:
         after, files, said = (Path(scratch, name) for name in ("after", "files", "said"))
         if sys.platform == "win32":
-            environ |= {name: os.environ[name] for name in ("SYSTEMROOT", "COMSPEC", "PATHEXT") if name in os.environ}
+            environ |= {
+                name: caller.environ()[name]
+                for name in ("SYSTEMROOT", "COMSPEC", "PATHEXT")
+                if name in caller.environ()
+            }
             calls = "".join(f'@call "{script}"\n' for script in activation_scripts(prefix))
             Path(scratch, "all.bat").write_text(f'{calls}@set PROMPT=\n@set >"{after}"\n', encoding="oem")
             command = [environ.get("COMSPEC", "cmd.exe"), "/d", "/c", os.path.join(scratch, "all.bat")]
@@ -162,17 +169,18 @@ def _run(prefix: str, given: Mapping[str, str]) -> tuple[Effect, set[str]]:
         with said.open("wb") as output:  # not a pipe, which a daemon would hold open
             try:
                 nothing = subprocess.DEVNULL
-                subprocess.run(command, env=environ, stdin=nothing, stdout=output, stderr=output, timeout=_TIMEOUT)
+                run_to_end(command, env=environ, stdin=nothing, stdout=output, stderr=output, timeout=_TIMEOUT)
             except subprocess.TimeoutExpired:
                 raise _Failed(f"they did not end within {_TIMEOUT} seconds") from None
         if not (after.exists() and after.stat().st_size):
             raise _Failed(f"one of them ended the shell\n{said.read_text('utf-8', 'replace')[-2000:]}".strip())
         lines = after.read_text("oem").splitlines() if sys.platform == "win32" else _items(after)
-        sourced = {os.path.abspath(path) for path in _items(files) if os.path.isfile(path)}
+        sourced = {caller.abspath(path) for path in _items(files) if os.path.isfile(path)}
     now = {name: value for name, _, value in (line.partition("=") for line in lines)}
     now = {name.upper(): value for name, value in now.items()} if sys.platform == "win32" else now
     names = filter(str.isidentifier, {*environ, *now} - _SHELLS_OWN - {"PWD"})
-    return {name: now.get(name) for name in names if now.get(name) != environ.get(name)}, sourced
+    changed = (name for name in names if now.get(name) != environ.get(name))
+    return {name: now.get(name) for name in changed if not name.startswith(MARK_PREFIX)}, sourced
 
 
 def _items(path: Path) -> set[str]:

@@ -4,12 +4,12 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from envkit._conda.child import require_extra
+from envkit._model import caller
 from envkit._model.conda import CondaDependency, storable_address, subdir_of
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.folders import cache_folder, home_folder
@@ -46,7 +46,7 @@ def solve_conda(
     }
     command = [sys.executable, "-m", "conda_lock", "lock", "--file", "environment.yml", "--platform", subdir]
     command += ["--conda", program, "--virtual-package-spec", "virtual.yml", "--log-level", "ERROR"]
-    environ = {name: value for name, value in os.environ.items() if name not in ("CONDA_FLAGS", "CONDA_CHANNELS")}
+    environ = {name: value for name, value in caller.environ().items() if name not in ("CONDA_FLAGS", "CONDA_CHANNELS")}
     environ |= {} if home_folder() else {"HOME": cache_folder("home")}  # conda-lock does not start without one
     environ |= {"PYTHONUTF8": "1", "CONDA_NUMBER_CHANNEL_NOTICES": "0"}
     environ |= {"CONDA_SSL_VERIFY": settings.cert} if settings.cert and os.path.isfile(settings.cert) else {}
@@ -67,16 +67,16 @@ def _require_known_driver(dependencies: Sequence[CondaDependency], targets: Sequ
     """Told of no driver, conda picks these packages' CPU builds and says nothing."""
     why = next((target.gpu_unknown for target in targets if target.gpu_unknown and not target.cuda_driver), None)
     names = [one.name for one in dependencies if _HAS_GPU_BUILDS.search(one.name)]
-    if why and names and "CONDA_OVERRIDE_CUDA" not in os.environ:
+    if why and names and "CONDA_OVERRIDE_CUDA" not in caller.environ():
         message = f"the build of {join_words(names)} depends on the NVIDIA driver, and {why}"
         fixes = "try again once nvidia-smi answers", "or lock with --cuda-driver, or set CONDA_OVERRIDE_CUDA"
         raise failure("undetermined", "gpu", message, *fixes)
 
 
 def _conda_program() -> str:
-    names = ["micromamba", os.environ.get("MAMBA_EXE"), "mamba", "conda", os.environ.get("CONDA_EXE")]
-    for program in filter(None, map(shutil.which, filter(None, names))):
-        return os.path.abspath(program)
+    names = ["micromamba", caller.environ().get("MAMBA_EXE"), "mamba", "conda", caller.environ().get("CONDA_EXE")]
+    for program in filter(None, map(caller.which, filter(None, names))):
+        return caller.abspath(program)
     message = "locking an environment.yml needs micromamba, mamba or conda, and none is on PATH"
     fixes = ("install micromamba, a single file", "or lock on another machine: a conda-lock.yml needs no such program")
     raise failure("conda-missing", "conda", message, *fixes)
@@ -169,7 +169,7 @@ def virtual_packages(targets: Sequence[Target]) -> dict[str, str]:
     packages["__archspec"] = f"1 {level or system.arch.replace('amd64', 'x86_64')}"
     for name in ("__cuda", "__glibc", "__linux", "__osx", "__win", "__archspec"):
         variable = f"CONDA_OVERRIDE_{name[2:].upper()}"
-        value = os.environ.get(variable)
+        value = caller.environ().get(variable)
         if value is None or not (name in packages or (name == "__cuda" and system.os != "macos")):
             continue
         if not re.fullmatch(r"\w*" if name == "__archspec" else r"(\d[\d.]*)?", value):

@@ -1,8 +1,6 @@
 """Finding the user and password for an address: in a configured URL, in netrc, or in the keyring."""
 
-import os
 import posixpath
-import shutil
 import subprocess
 import sys
 import threading
@@ -13,7 +11,9 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from requests.utils import get_netrc_auth
 
+from envkit._model import caller
 from envkit._model.indexes import IndexSettings
+from envkit._model.process import run_to_end
 from envkit._model.secrets import storable_url, usable_url
 from envkit._model.urls import without_login
 
@@ -101,18 +101,18 @@ def _keyring_commands(provider: str) -> Iterator[list[str]]:
     """keyring runs as a process, even where it could be imported: a locked one would wait for a person for ever."""
     if provider in ("auto", "import") and find_spec("keyring"):
         yield [sys.executable, "-c", "import sys; del sys.path[0]; from keyring.cli import main; sys.exit(main())"]
-    if provider in ("auto", "subprocess") and (program := shutil.which("keyring")):
+    if provider in ("auto", "subprocess") and (program := caller.which("keyring")):
         yield [program]  # which may have a vendor's back end that the one beside envkit lacks
 
 
 def _keyring_login(command: list[str], service: str, user: str | None) -> Login | None:
     try:
-        result = subprocess.run(
+        result = run_to_end(
             [*command, "get", "--", service, user] if user else [*command, "get", service, "--mode", "creds"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
-            env={**os.environ, "PYTHONIOENCODING": "utf-8"},
+            env={**caller.environ(), "PYTHONIOENCODING": "utf-8"},
             timeout=_KEYRING_SECONDS,
             check=True,
         )

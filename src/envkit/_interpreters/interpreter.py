@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envkit._model.errors import failure
+from envkit._model.process import run_to_end
 from envkit._model.target import PythonVersion, Target
 
 _PROBE = Path(__file__).parents[1] / "_probe.py"
@@ -36,7 +37,7 @@ class Interpreter:
 def inspect(executable: Path) -> tuple[Interpreter, str | None]:
     """Run an interpreter; return what it is, and the version of its pip."""
     try:
-        result = subprocess.run(
+        result = run_to_end(
             [executable, "-E", "-B", _PROBE, "--machine"],
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from envkit._model import caller
 from envkit._model.errors import EnvkitError
 from envkit._model.files import MEGABYTE, read_text
 from envkit._uv.layout import managed_pythons
@@ -39,7 +40,7 @@ def suggested_version(executable: Path) -> tuple[int, int | None] | None:
 
 
 def _on_path() -> Iterator[Path]:
-    for folder in map(Path, os.get_exec_path()):
+    for folder in map(Path, caller.search_path()):
         if not folder.is_absolute() or folder.name == "WindowsApps":  # whose python.exe opens a shop
             continue
         if folder.name == "shims":
@@ -57,22 +58,24 @@ def _pyenv() -> Iterator[Path]:
 
 
 def _conda() -> Iterator[Path]:
-    home = Path(os.path.expanduser("~"))
-    roots = [Path(os.environ[name]) for name in ("CONDA_PREFIX", "MAMBA_ROOT_PREFIX") if os.environ.get(name)]
-    roots += [Path(os.environ["CONDA_EXE"]).parent.parent] if os.environ.get("CONDA_EXE") else []
+    home = Path(caller.expanduser("~"))
+    roots = [
+        Path(caller.environ()[name]) for name in ("CONDA_PREFIX", "MAMBA_ROOT_PREFIX") if caller.environ().get(name)
+    ]
+    roots += [Path(caller.environ()["CONDA_EXE"]).parent.parent] if caller.environ().get("CONDA_EXE") else []
     roots += [*(home / name for name in _CONDA_HOMES), Path("/opt/conda")]
     try:
         registered = read_text(home / ".conda" / "environments.txt", limit=MEGABYTE).split("\n")
     except EnvkitError:
         registered = []
     yield from filter(None, (python_in(folder) for folder in (*roots, *map(Path, registered)) if folder.is_absolute()))
-    lists = os.pathsep.join(os.environ.get(name, "") for name in ("CONDA_ENVS_PATH", "CONDA_ENVS_DIRS"))
+    lists = os.pathsep.join(caller.environ().get(name, "") for name in ("CONDA_ENVS_PATH", "CONDA_ENVS_DIRS"))
     for folder in (*(root / "envs" for root in roots), *map(Path, filter(None, lists.split(os.pathsep)))):
         yield from _installations(folder)
 
 
 def _folder(variable: str, default: str) -> Path:
-    return Path(os.path.expanduser(os.environ.get(variable) or default))
+    return Path(caller.expanduser(caller.environ().get(variable) or default))
 
 
 def _installations(parent: Path) -> Iterator[Path]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envkit._interpreters import Interpreter
+from envkit._model import caller
 from envkit._model.errors import failure
 from envkit._model.layout import conda_prefix
 from envkit._model.process import run_engine
@@ -35,7 +36,7 @@ class Base:
     @classmethod
     def of(cls, interpreter: Interpreter) -> "Base":
         """Ask the interpreter. The user's own site-packages are no part of it, since a worker would not have them."""
-        environ = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        environ = {name: value for name, value in caller.environ().items() if not name.startswith("PYTHON")}
         environ["PYTHONPATH"] = os.pathsep.join(_module_folders())
         command = [str(interpreter.executable), "-s", "-B", "-c", _DESCRIBE]
         result = run_engine("the base's Python", command, environ, cwd=os.path.dirname(__file__), timeout=_TIMEOUT)
@@ -62,7 +63,7 @@ class Base:
 
 def _module_folders() -> list[str]:
     """A cluster's modules put their packages on PYTHONPATH. Its other folders hold loose code, which stays out."""
-    folders = filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    folders = filter(os.path.isabs, caller.environ().get("PYTHONPATH", "").split(os.pathsep))
     return [
         folder
         for folder in map(os.path.normpath, folders)

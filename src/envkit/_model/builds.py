@@ -1,10 +1,11 @@
 """How source code is to be built into wheels."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from envkit._model import caller
 
 ALL = ":all:"
 
@@ -26,15 +27,15 @@ _MORE_VARIABLES = "ENVKIT_BUILD_VARIABLES"
 
 def build_variable_names() -> list[str]:
     """The environment variables, set or not, that are taken to shape a build."""
-    named = os.environ.get(_MORE_VARIABLES, "").replace(",", " ").split()
-    families = (name for name in os.environ if re.fullmatch(_FAMILIES, name))
+    named = caller.environ().get(_MORE_VARIABLES, "").replace(",", " ").split()
+    families = (name for name in caller.environ() if re.fullmatch(_FAMILIES, name))
     return sorted({*_VARIABLES.split(), _MORE_VARIABLES, *named, *families})
 
 
 def build_variables() -> dict[str, str]:
     """Those of them that are set."""
     names = (name for name in build_variable_names() if name != _MORE_VARIABLES)
-    return {name: os.environ[name] for name in names if os.environ.get(name)}
+    return {name: caller.environ()[name] for name in names if caller.environ().get(name)}
 
 
 class Recipe(NamedTuple):

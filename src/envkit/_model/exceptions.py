@@ -27,5 +27,9 @@ class UndeterminedError(EnvkitError):
     """envkit could not find out: an index, an interpreter or a worker did not answer."""
 
 
+class Stopped(BaseException):
+    """The call was cancelled, or its time ran out. Like `KeyboardInterrupt`, it passes every handler of errors."""
+
+
 def error_for(report: "envkit.Report") -> EnvkitError:
     return {2: InputError, 3: UndeterminedError}.get(report.exit_status, EnvkitError)(report)

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.temporary import temporary_name
 
-StrPath = str | os.PathLike[str]
+StrPath = caller.StrPath
 
 MEGABYTE = 1_000_000
 MOST_KEY_PARTS = 100  # tomllib's memory grows with the square of this: 40,000 parts take 2 GB
@@ -21,7 +22,7 @@ _LONG_KEY = rf"""(?:^|[\[{{,])[ \t]*(?:(?:[\w-]+|"(?:[^"\\]|\\.)*"|'[^']*')[ \t]
 def read_bytes(path: StrPath, *, limit: int) -> bytes:
     """Return a file's bytes, or raise an input error if it is unreadable or longer than `limit`."""
     try:
-        with open(path, "rb") as file:
+        with open(caller.anchored(path), "rb") as file:
             data = file.read(limit + 1)
     except (OSError, ValueError) as error:
         raise bad_input(os.fspath(path), f"cannot read it: {getattr(error, 'strerror', None) or error}") from None

@@ -5,12 +5,13 @@ import os
 import stat
 import sys
 
+from envkit._model import caller
 from envkit._model.errors import bad_input, failure
 
 
 def home_folder() -> str | None:
     """The user's home, or None where there is none: a container's arbitrary uid, in a job that gets no HOME."""
-    home = os.path.expanduser("~")
+    home = caller.expanduser("~")
     return home if os.path.isabs(home) else None
 
 
@@ -29,8 +30,8 @@ def cache_folder(name: str) -> str:
     It lies in the first of these that can be written: the user's cache folder, `ENVKIT_STORE`, and a folder of the
     user's own among the temporary files. If none can, the first is returned all the same, to be read from.
     """
-    roots = [root for root in (_user_cache(), os.path.expanduser(os.environ.get("ENVKIT_STORE", ""))) if root]
-    folders = [os.path.abspath(os.path.join(root, name)) for root in roots if not root.startswith("~")]
+    roots = [root for root in (_user_cache(), caller.expanduser(caller.environ().get("ENVKIT_STORE", ""))) if root]
+    folders = [caller.abspath(os.path.join(root, name)) for root in roots if not root.startswith("~")]
     if writable := next(filter(_can_write, folders), None):
         return writable
     try:
@@ -66,8 +67,8 @@ def searchable(folder: str) -> str:
 
 def _user_cache() -> str | None:
     if sys.platform == "linux":  # platformdirs' answer: importing it would add a tenth to a reuse
-        chosen, home = os.environ.get("XDG_CACHE_HOME", "").strip(), home_folder()
-        folder = os.path.expanduser(chosen) or (home and os.path.join(home, ".cache"))
+        chosen, home = caller.environ().get("XDG_CACHE_HOME", "").strip(), home_folder()
+        folder = caller.expanduser(chosen) or (home and os.path.join(home, ".cache"))
         return os.path.join(folder, "envkit") if folder and not folder.startswith("~") else None
     else:  # noqa: RET505 - mypy needs the branch to know that it is for other systems
         import platformdirs

@@ -1,12 +1,53 @@
-"""Running one of the engines to its end."""
+"""Running a program to its end, as a part of the current call."""
 
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from envkit._model import caller
 from envkit._model.errors import failure
 from envkit._model.files import StrPath
+from envkit._model.process_tree import ProcessTree
 from envkit._model.secrets import redact
+
+
+def run_to_end(
+    command: StrPath | Sequence[StrPath],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: StrPath | None = None,
+    input: str | bytes | None = None,
+    capture_output: bool = False,
+    timeout: float | None = None,
+    check: bool = False,
+    **options: Any,
+) -> subprocess.CompletedProcess[Any]:
+    """`subprocess.run`, by default with the call's variables and folder.
+
+    If the `timeout` passes or the call has to stop, the program ends with all that it started.
+    """
+    piped = ["stdin"] * (input is not None) + ["stdout", "stderr"] * capture_output
+    if taken := [name for name in piped if options.get(name) is not None]:
+        raise ValueError(f"{taken[0]} cannot be given together with input or capture_output")
+    options |= dict.fromkeys(piped, subprocess.PIPE)
+    caller.check()
+    tree = ProcessTree()
+    environ = {**(caller.environ() if env is None else env), **tree.mark}
+    with subprocess.Popen(command, env=environ, cwd=cwd or caller.current().cwd, **options) as process:
+        try:
+            withdraw = caller.on_stop(lambda: tree.end(process))
+            stdout, stderr = process.communicate(input, timeout)
+        except BaseException:
+            tree.end(process)
+            caller.check()
+            raise
+    withdraw()
+    caller.check()  # for then the output is cut short
+    result = subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+    if check:
+        result.check_returncode()
+    return result
 
 
 def run_engine(
@@ -21,7 +62,7 @@ def run_engine(
 ) -> subprocess.CompletedProcess[str]:
     """Its standard error comes back with no secrets; `pass_fds` are locks for it to hold too."""
     try:
-        result = subprocess.run(
+        result = run_to_end(
             command,
             input=stdin,
             capture_output=True,
@@ -31,7 +72,6 @@ def run_engine(
             cwd=cwd,
             timeout=timeout,
             pass_fds=() if sys.platform == "win32" else pass_fds,
-            check=False,
         )
     except subprocess.TimeoutExpired:
         raise failure("timed-out", name, f"{name} did not finish within the time limit", "raise --timeout") from None

@@ -9,8 +9,9 @@ the request that is made. So nothing has to guess afterwards which part was the 
     redact         for a person: hides all that could be a secret, and must never feed one of the others
 """
 
-import os
 import re
+
+from envkit._model import caller
 
 MASK = "****"
 
@@ -112,7 +113,7 @@ def usable_url(url: str) -> str:
 
 
 def _filled(url: str) -> str:
-    return re.sub(VARIABLE, lambda reference: os.environ.get(reference[1], reference[0]), url)
+    return re.sub(VARIABLE, lambda reference: caller.environ().get(reference[1], reference[0]), url)
 
 
 def as_written(url: str, written: str) -> str:
@@ -137,8 +138,8 @@ def with_variable_names(url: str) -> str:
     That takes a whole folder of the path or a whole value of the query, which equals a long value of a variable that
     is named as a credential. No word, key of a cache or commit is taken for one.
     """
-    for name in sorted(filter(re.compile(_CREDENTIAL).search, os.environ)):
-        value = os.environ[name]
+    for name in sorted(filter(re.compile(_CREDENTIAL).search, caller.environ())):
+        value = caller.environ()[name]
         if len(value) >= (12 if re.search(r"\d", value) else 16):
             url = _replace_part(url, value, f"${{{name}}}")
     return url

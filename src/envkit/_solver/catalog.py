@@ -7,7 +7,7 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from datetime import timezone
 from pathlib import Path
@@ -29,6 +29,7 @@ from envkit._model.secrets import redact, storable_url
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.temporary import temporary_folder
+from envkit._model.threads import Pool
 from envkit._model.urls import Reference, local_path
 from envkit._uv.builds import metadata as sources
 from envkit._uv.builds.sources import Source
@@ -53,7 +54,7 @@ class Catalog:
         self._max_age = math.inf if settings.offline else max_age
         self._client = Client(settings)
         self._sources = settings.sources()
-        self._pool = ThreadPoolExecutor(CONCURRENT_REQUESTS)
+        self._pool = Pool(CONCURRENT_REQUESTS)
         self._answers: dict[Hashable, Future[Any]] = {}
         self._claiming = threading.Lock()
         self._releases: dict[str, list[Release]] = {}

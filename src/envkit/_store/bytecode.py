@@ -89,9 +89,11 @@ def _broken_for(root: str, paths: list[str]) -> list[str]:
         return []
     import subprocess
 
+    from envkit._model.process import run_to_end
+
     try:
         command, listed = [python, "-I", "-S", "-B", "-c", _PRINT_BROKEN], os.fsencode("\0".join(paths))
-        answer = subprocess.run(command, input=listed, capture_output=True, timeout=_TIMEOUT, check=False).stdout
+        answer = run_to_end(command, input=listed, capture_output=True, timeout=_TIMEOUT, check=False).stdout
     except (OSError, subprocess.TimeoutExpired):
         return []
     return [paths[int(number)] for number in answer.split() if number.isdigit()]

@@ -6,6 +6,8 @@ import stat
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from envkit._model import caller
+
 FOLDER = "folder"
 _CHUNK = 1 << 20
 _BATCH = 64
@@ -25,6 +27,7 @@ def file_sha256(path: str) -> str:
     try:
         while chunk := os.read(descriptor, _CHUNK):
             digest.update(chunk)
+            caller.check()
     finally:
         os.close(descriptor)
     return digest.hexdigest()
@@ -144,9 +147,9 @@ def _examine(root: str, paths: Sequence[str]) -> list[tuple[str, int, int]]:
 
     if len(paths) <= _BATCH:
         return examine_batch(0)
-    from concurrent.futures import ThreadPoolExecutor
+    from envkit._model.threads import Pool
 
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+    with Pool(min(8, os.cpu_count() or 1)) as pool:
         return [result for batch in pool.map(examine_batch, range(0, len(paths), _BATCH)) for result in batch]
 
 

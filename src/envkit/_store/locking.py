@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, failure
 from envkit._store.mounts import locks_are_local
 
@@ -81,7 +82,7 @@ class Locks:
         """
         while (descriptor := self._try(path, exclusive=False)) is None and wanted():
             deadline.remaining("waiting for a prune to let go of this environment")
-            time.sleep(_POLL_SECONDS)
+            caller.sleep(_POLL_SECONDS)
         return descriptor
 
     @contextlib.contextmanager
@@ -96,11 +97,12 @@ class Locks:
             logging.getLogger(__name__).info("Waiting for another process that is preparing this environment")
         while descriptor is None:
             left = deadline.remaining("waiting for another process to build this environment")
+            may_block = left is None and caller.current().supervisor is None
             if self._are_soft():  # at random, or two that withdrew for each other would meet again
-                time.sleep(min(random.SystemRandom().uniform(0.2, 2) * _SOFT_POLL_SECONDS, left or 1))
-            elif left:
-                time.sleep(_POLL_SECONDS)
-            descriptor = self._try(path, exclusive=True, wait=left is None)
+                caller.sleep(min(random.SystemRandom().uniform(0.2, 2) * _SOFT_POLL_SECONDS, left or 1))
+            elif not may_block:
+                caller.sleep(_POLL_SECONDS)
+            descriptor = self._try(path, exclusive=True, wait=may_block)
         try:
             yield descriptor
         finally:

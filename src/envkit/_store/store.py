@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.folders import default_store
@@ -37,8 +38,8 @@ class Store:
         deadline: locking.Deadline | None = None,
     ) -> None:
         if shared is None:
-            shared = os.environ.get("ENVKIT_SHARED_STORES", "").split(os.pathsep)
-        self.root = _absolute(root or os.environ.get("ENVKIT_STORE") or default_store())
+            shared = caller.environ().get("ENVKIT_SHARED_STORES", "").split(os.pathsep)
+        self.root = _absolute(root or caller.environ().get("ENVKIT_STORE") or default_store())
         named: Sequence[StrPath] = [shared] if isinstance(shared, str | os.PathLike) else shared
         others = [_absolute(folder) for folder in named if folder]
         self._folders = [os.path.join(root, FORMAT) for root in dict.fromkeys([self.root, *others])]
@@ -217,7 +218,7 @@ def _mark_used(slot: Slot) -> None:
 
 
 def _absolute(path: StrPath) -> str:
-    expanded = os.path.expanduser(path)
+    expanded = caller.expanduser(path)
     if expanded.partition(os.sep)[0] == "~":
         raise bad_input(expanded, "there is no home folder for ~ to stand for", "give the store's full path")
-    return os.path.abspath(expanded)
+    return caller.abspath(expanded)

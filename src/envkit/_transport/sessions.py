@@ -14,6 +14,7 @@ from functools import partial
 from io import BufferedReader
 from typing import IO, Generic, TypeVar, cast
 
+from envkit._model import caller
 from envkit._probe import FRAME
 from envkit.fingerprints.fingerprint import SIZE_LIMIT
 from envkit.fingerprints.probing import TOO_LARGE, last_words
@@ -103,7 +104,8 @@ class Sessions(Generic[Answer]):
         patient: bool = False,
     ) -> None:
         self._patient = patient
-        self._source, self._parse, self._timeout, self._environ = source.encode(), parse, timeout, environ
+        self._source, self._parse, self._timeout = source.encode(), parse, timeout
+        self._environ = caller.environ() if environ is None else environ
         self._closed = threading.Event()
 
     def __enter__(self) -> "Sessions[Answer]":
@@ -120,7 +122,13 @@ class Sessions(Generic[Answer]):
         try:
             # A session of its own lets a wrapper's children be ended with it, and keeps prompts from waiting unseen.
             process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=pipe, env=self._environ, start_new_session=True
+                command,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env=self._environ,
+                cwd=caller.current().cwd,
+                start_new_session=True,
             )
         except (OSError, ValueError) as error:
             return [("", f"cannot start {command[0]}: {getattr(error, 'strerror', error)}")]
@@ -158,6 +166,7 @@ class Sessions(Generic[Answer]):
     ) -> str | None:
         started = time.monotonic()
         while (process.poll() is None or reader.is_alive()) and not replies.flooded:
+            caller.check()
             since = replies.heard if self._patient else started
             if time.monotonic() > since + self._timeout or self._closed.is_set():
                 return f"the time limit of {self._timeout:g} s passed"

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from envkit._model.errors import bad_input
+from envkit._model.threads import Pool
 from envkit._transport.routes import Route, unique_names
 from envkit._transport.sessions import Answer, Sessions
 
@@ -34,7 +34,7 @@ def ask_workers(
         raise bad_input("timeout and jobs", "each must be above zero")
     if routes and routes[0].words:
         logger.info("probing workers through %s", routes[0].words[0])
-    with ThreadPoolExecutor(jobs) as pool, Sessions(source, parse, timeout, environ, patient) as sessions:
+    with Pool(jobs) as pool, Sessions(source, parse, timeout, environ, patient) as sessions:
         replies = list(pool.map(sessions.ask, [route.command(*command) for route in routes]))
     named = []
     for route, answers in zip(routes, replies, strict=True):

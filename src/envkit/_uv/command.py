@@ -3,13 +3,13 @@
 import contextlib
 import os
 import re
-import shutil
 import subprocess
 import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
 from functools import cache
 
+from envkit._model import caller
 from envkit._model.files import StrPath
 from envkit._model.folders import cache_folder, home_folder
 from envkit._model.indexes import IndexSettings
@@ -37,12 +37,12 @@ def _uv_binary() -> str:
 
 def uv_cache() -> str:
     """The folder that `UV_CACHE_DIR` names, or else uv's usual one or, if that cannot be written, one of envkit's."""
-    if chosen := os.environ.get("UV_CACHE_DIR"):
-        return os.path.abspath(chosen)
+    if chosen := caller.environ().get("UV_CACHE_DIR"):
+        return caller.abspath(chosen)
     if sys.platform == "win32":
-        usual = os.path.join(os.environ.get("LOCALAPPDATA", ""), "uv", "cache")
+        usual = os.path.join(caller.environ().get("LOCALAPPDATA", ""), "uv", "cache")
     else:
-        caches = os.environ.get("XDG_CACHE_HOME", "")
+        caches = caller.environ().get("XDG_CACHE_HOME", "")
         usual = os.path.join(caches if os.path.isabs(caches) else os.path.join(home_folder() or "", ".cache"), "uv")
     if os.path.isabs(usual):
         with contextlib.suppress(OSError):
@@ -56,7 +56,7 @@ def uv_environment(settings: IndexSettings | None = None) -> dict[str, str]:
     """The variables for uv. Index addresses go here, since any user can read a process's arguments."""
     environ = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in caller.environ().items()
         if name not in _ACTIVE_ENVIRONMENT and (not name.startswith("UV_") or name.startswith(_KEPT_VARIABLES))
     }
     environ |= {"UV_NO_CONFIG": "1", "UV_PYTHON_DOWNLOADS": "never", "UV_NO_PROGRESS": "1", "UV_NO_WRAP": "1"}
@@ -82,13 +82,13 @@ def uv_environment(settings: IndexSettings | None = None) -> dict[str, str]:
         "UV_OFFLINE": "1" if settings.offline else "",
         "SSL_CERT_DIR" if settings.cert and os.path.isdir(settings.cert) else "SSL_CERT_FILE": settings.cert,
         "UV_SYSTEM_CERTS": "1" if not settings.cert and _has_system_certificates() else "",
-        "UV_KEYRING_PROVIDER": settings.keyring_provider != "disabled" and shutil.which("keyring") and "subprocess",
+        "UV_KEYRING_PROVIDER": settings.keyring_provider != "disabled" and caller.which("keyring") and "subprocess",
         "SSL_CLIENT_CERT": settings.client_cert,
         "HTTP_PROXY": settings.proxy,
         "HTTPS_PROXY": settings.proxy,
     }
     # For the indexes that a project's own [tool.uv] names for its build.
-    logins = {name: value for name, value in os.environ.items() if re.fullmatch(_NAMED_LOGIN, name)}
+    logins = {name: value for name, value in caller.environ().items() if re.fullmatch(_NAMED_LOGIN, name)}
     return environ | logins | {name: value for name, value in chosen.items() if value}
 
 

@@ -6,7 +6,6 @@ import glob
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import tomli_w
@@ -18,6 +17,7 @@ from envkit._model.builds import ALL
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.temporary import temporary_folder
+from envkit._model.threads import Pool
 from envkit._model.urls import url_filename
 from envkit._uv import messages
 from envkit._uv.access import Access
@@ -68,7 +68,7 @@ class Installer:
                 return built_package(package, builder) if builds.recipe(package.name).isolated else None
             return None
 
-        pool = ThreadPoolExecutor(concurrent_builds())
+        pool = Pool(concurrent_builds())
         try:
             building = pool.map(in_isolation, sources)
             install(ready := [*filter(wheel_name, packages)], ready)
@@ -97,7 +97,7 @@ class Installer:
         if self.cache:
             environ |= {"UV_CACHE_DIR": self.cache, "UV_NO_CACHE": "0"}
         with temporary_folder() as scratch, contextlib.closing(Access(self.settings)) as access:
-            with ThreadPoolExecutor(_DOWNLOADS) as pool:
+            with Pool(_DOWNLOADS) as pool:
                 usable = [*pool.map(lambda one: _without_secrets(_bare(one), access, Path(scratch)), wheels)]
             pylock = Pylock(lock_version=Version("1.0"), created_by="envkit", packages=usable)
             Path(scratch, "pylock.toml").write_text(tomli_w.dumps(pylock.to_dict()), encoding="utf-8")

@@ -4,11 +4,13 @@ import os
 import sys
 from pathlib import Path
 
+from envkit._model import caller
+
 LOCK_FILE = ".lock"  # in an environment
 EDITABLE_WHEELS = "sdists-*/editable/*/*/**/*.whl"  # in its cache
 
 
 def managed_pythons() -> Path:
     """The folder of the Pythons that `uv python install` fetched."""
-    data = os.environ.get("APPDATA" if sys.platform == "win32" else "XDG_DATA_HOME") or "~/.local/share"
-    return Path(os.path.expanduser(os.environ.get("UV_PYTHON_INSTALL_DIR") or os.path.join(data, "uv", "python")))
+    data = caller.environ().get("APPDATA" if sys.platform == "win32" else "XDG_DATA_HOME") or "~/.local/share"
+    return Path(caller.expanduser(caller.environ().get("UV_PYTHON_INSTALL_DIR") or os.path.join(data, "uv", "python")))

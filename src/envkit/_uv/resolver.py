@@ -12,11 +12,10 @@ import os
 import secrets
 import socketserver
 import sys
-import threading
 from collections.abc import Iterator, Sequence
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 from urllib.parse import quote, unquote
 
 from packaging.version import Version
@@ -24,6 +23,7 @@ from packaging.version import Version
 from envkit._index import cache
 from envkit._model.errors import failure
 from envkit._model.temporary import temporary_folder
+from envkit._model.threads import start_thread
 from envkit._uv.command import run_uv, uv_environment
 from envkit._uv.messages import NO_SOLUTION
 
@@ -72,7 +72,6 @@ def run_resolver(
 
 
 class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = True
     request_queue_size = 1024
 
     def __init__(self, provider: Provider) -> None:
@@ -81,6 +80,9 @@ class _Server(socketserver.ThreadingTCPServer):
         self.errors: list[BaseException] = []
         self.password = secrets.token_hex(16)  # other users of the machine must not read a private index through it
         self.address = f"http://127.0.0.1:{self.server_address[1]}/{self.password}"
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        start_thread(self.process_request_thread, request, client_address)
 
     def handle_error(self, request: object, client_address: object) -> None:
         """Keep the error for the caller. The connection closes unanswered, which stops uv if it needed the answer."""
@@ -97,7 +99,7 @@ def _serving(provider: Provider) -> Iterator[_Server]:
         message = f"resolving needs a loopback port, and none could be opened: {error.strerror}"
         raise failure("undetermined", "127.0.0.1", message, "bring loopback up, or install from a lock") from None
     with server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        start_thread(server.serve_forever, 0.01)
         try:
             yield server
         finally:

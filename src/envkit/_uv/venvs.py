@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from envkit._model import caller
 from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
@@ -34,7 +35,7 @@ def create_venv(
 
 
 def _run_virtualenv(path: str, python: str, timeout: float | None, locks: Sequence[int]) -> bool:
-    environ = {name: value for name, value in os.environ.items() if not name.startswith("VIRTUALENV_")}
+    environ = {name: value for name, value in caller.environ().items() if not name.startswith("VIRTUALENV_")}
     # Its own cache of unpacked seeds is left out: nothing checks that cache, and it may hold an updated pip.
     with temporary_folder() as scratch:
         environ["VIRTUALENV_CONFIG_FILE"] = os.path.join(scratch, "none.ini")

@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from envkit._interpreters import local_target
 from envkit._locating import locate
+from envkit._model import caller
 from envkit._model.conda import with_conda_python
 from envkit._model.errors import EnvkitError, InputError
 from envkit._model.indexes import IndexSettings
@@ -117,7 +118,7 @@ def _wheel_findings(location: str, target: Target) -> list[Finding]:
     file = wheel_file(location)
     path = local_path(location) or location
     if os.path.isfile(path):
-        file = file._replace(requires_python=_declared_python(os.path.abspath(path)))
+        file = file._replace(requires_python=_declared_python(caller.abspath(path)))
     name, version = file.filename.split("-")[:2]
     if mismatch := why_unfit([file], target):
         message = f"{file.filename} {mismatch.reason}"

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from packaging.markers import Marker
 
@@ -10,6 +9,7 @@ from envkit._model.releases import Release
 from envkit._model.report import Finding, Severity
 from envkit._model.spec import Requirement
 from envkit._model.target import Platform, Target
+from envkit._model.threads import Pool
 from envkit.compatibility.mismatch import PYTHON_CAUSES, Mismatch
 from envkit.compatibility.names import OS_NAMES, arch_name, base_name, dotted, python_names
 from envkit.compatibility.nearest import RELEASED_PYTHONS, nearest_platform, same_flavour
@@ -156,7 +156,7 @@ def _python_fix(problem: Problem, limits: Sequence[Requirement], nearest: Target
     opposite = {"python-too-new": "older", "python-too-old": "newer"}
     sides = {opposite[cause] for cause in problem.blocked.values() if cause in opposite}
     others = list(filter(promising, others)) if len(sides) < 2 else []
-    with ThreadPoolExecutor(4) as pool:
+    with Pool(4) as pool:
         trials = zip(others, pool.map(lambda other: problem.attempt(clearing=alike, target=other), others), strict=True)
         resolved = {other: trial for other, trial in trials if trial.solution}
     # A Python on which another package must be compiled will do only for want of a better one.

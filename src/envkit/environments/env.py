@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import IO, Any, Literal, TypedDict
 
 import envkit
-from envkit._model import lazy
+from envkit._model import caller, lazy
 from envkit._model.files import StrPath
 from envkit._model.folders import searchable
 from envkit._model.layout import conda_prefix, is_conda, python_in
@@ -116,9 +116,9 @@ class Env:
         This process's PYTHONPATH and PYTHONHOME are left out unless `inherit` names them; other values for them stay.
         With `scripts` false, what conda's activation scripts do is left out.
         """
-        environ = dict(os.environ if base is None else base)
+        environ = dict(caller.environ() if base is None else base)
         for name in _LEAKS:
-            if name not in inherit and environ.get(name) == os.environ.get(name):
+            if name not in inherit and environ.get(name) == caller.environ().get(name):
                 environ.pop(name, None)
         conda, folders = conda_prefix(self._folder), [os.path.dirname(self._python)]
         if conda and sys.platform == "win32":

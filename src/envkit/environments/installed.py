@@ -21,6 +21,7 @@ from packaging.version import InvalidVersion, Version
 
 from envkit._model.errors import failure
 from envkit._model.overrides import replaced
+from envkit._model.process import run_to_end
 from envkit._model.releases import Metadata
 from envkit._model.secrets import url_identity, without_logins
 from envkit._model.spec import Parent, Requirement
@@ -224,7 +225,7 @@ def _fault(path: str, promised: Sequence[Claim], verify: Verify) -> str | None:
 def search_path(env: Env) -> list[Path]:
     try:
         command = [str(env.python), "-I", "-B", "-c", _PRINT_PATH]
-        output = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT, check=True)
+        output = run_to_end(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT, check=True)
         return [*map(Path, json.loads(output.stdout.rpartition(b"\nPATH ")[2].splitlines()[0]))]
     except (subprocess.SubprocessError, ValueError, IndexError):
         raise failure("probe-failed", str(env.python), f"{env.python} did not say where its packages are") from None

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
+from envkit._model import caller
 from envkit._model.conda import storable_address
 from envkit._model.errors import EnvkitError
 from envkit._model.files import write_atomically
@@ -141,7 +142,7 @@ def _conda_meaning(spec: Spec, machine: Target) -> tuple[object, ...]:
         sorted(spec.env_vars.items()),
         machine.asked_python,
         virtual_packages([machine]).get("__cuda"),
-        *sorted(item for item in os.environ.items() if re.fullmatch("CONDA_OVERRIDE_(?!CUDA)[A-Z]+", item[0])),
+        *sorted(item for item in caller.environ().items() if re.fullmatch("CONDA_OVERRIDE_(?!CUDA)[A-Z]+", item[0])),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from envkit._conda import installed as conda
 from envkit._interpreters import Interpreter, find_interpreter, named_version
+from envkit._model import caller
 from envkit._model.errors import EnvkitError
 from envkit._model.files import StrPath
 from envkit._model.report import Finding, log_findings
@@ -34,7 +35,7 @@ def adopt(request: Request, candidates: Sequence[StrPath]) -> tuple[Env | None, 
     passed_over: list[Finding] = []
     for candidate in candidates:
         try:
-            interpreter = find_interpreter(os.path.abspath(os.path.expanduser(candidate)))
+            interpreter = find_interpreter(caller.abspath(caller.expanduser(candidate)))
             notes = Notes([request.store.own("notes", digest_of(str(interpreter.prefix)))])
             env = Env(interpreter.prefix, "prebuilt", python=interpreter.executable, notes=notes)
             reasons = _wrong_python(interpreter, version, spec) or _shortcomings(request, spec, added, interpreter, env)

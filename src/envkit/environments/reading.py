@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envkit._interpreters import Interpreter, named_version
+from envkit._model import caller
 from envkit._model.errors import bad_input
 from envkit._model.files import decode
 from envkit._model.indexes import IndexSettings
@@ -81,7 +81,7 @@ def _read_spec(request: Request) -> Reading:
     paths = [*map(str, (*spec.files, *spec.site_files))]
     texts = [Input.observe(_kind(path), path) for path in paths if os.path.isfile(path) or not os.path.exists(path)]
     if isinstance(request.spec, str):
-        texts.append(Input.observe("link", os.path.abspath(request.spec)))
+        texts.append(Input.observe("link", caller.abspath(request.spec)))
     settled = len(texts) >= len(paths) and not any(_written_between(path, started, time.time_ns()) for path in paths)
     texts += [Input.observe("glob", pattern) for pattern in spec.patterns]
     return Reading(spec, texts if settled else None)
@@ -96,7 +96,7 @@ def _read_bundle(request: Request, name: str) -> Reading:
     """No setting of the site's counts. A reuse looks only at the file's stamp; a new one has it checked again."""
     if any(map(request.options.get, PROJECT_OPTIONS)):
         raise bad_input(name, "a bundle's extras and groups are chosen when it is made")
-    path = os.path.abspath(name)
+    path = caller.abspath(name)
     inputs = [Input.observe("file", path, "checked"), Input.observe("link", path)]
     bundle = BundleFile(name)
     lock, python = bundle.locks()
@@ -140,7 +140,7 @@ def _machine_inputs(request: Request, spec: Spec) -> list[Input] | None:
     if not request.python or PythonVersion.parse(request.python):
         return inputs
     is_fingerprint = named_version(request.python) is not None
-    return [*inputs, Input.observe("file", os.path.abspath(request.python))] if is_fingerprint else None
+    return [*inputs, Input.observe("file", caller.abspath(request.python))] if is_fingerprint else None
 
 
 def _interpreter_inputs(request: Request, interpreter: Interpreter) -> list[Input] | None:
@@ -148,8 +148,8 @@ def _interpreter_inputs(request: Request, interpreter: Interpreter) -> list[Inpu
     inputs = [Input.observe("file", str(path)) for path in interpreter.identity_files]
     inputs.append(Input.observe("link", str(interpreter.executable)))
     inputs.append(Input.observe("text", os.path.join(interpreter.prefix, "pyvenv.cfg")))
-    if request.python and os.path.exists(named := os.path.expanduser(shutil.which(request.python) or request.python)):
-        named = os.path.abspath(named)
+    if request.python and os.path.exists(named := caller.expanduser(caller.which(request.python) or request.python)):
+        named = caller.abspath(named)
         inputs.append(Input.observe("link", named))
         if os.path.isfile(named) and os.path.realpath(named) not in map(str, interpreter.identity_files):
             with open(named, "rb") as file:

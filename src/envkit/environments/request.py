@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import envkit
+from envkit._model import caller
 from envkit._model.errors import failure
 from envkit._model.files import write_atomically
 from envkit._model.options import InstallOptions, SpecOptions
@@ -58,7 +59,7 @@ class Request(NamedTuple):
         if isinstance(self.spec, tuple):
             spec: object = _plain(self.spec)
         elif isinstance(self.spec, str) and (os.path.isfile(self.spec) or os.path.isdir(self.spec)):
-            spec = os.path.abspath(self.spec)
+            spec = caller.abspath(self.spec)
         else:
             return None
         options = sorted((name, _plain(value)) for name, value in self.options.items() if value and name != "offline")
@@ -141,7 +142,7 @@ def pins_in_force(store: Store, names: Iterable[str]) -> list[str]:
 
 def working_folder() -> str:
     try:
-        return os.getcwd()
+        return caller.cwd()
     except FileNotFoundError:
         return ""
 
@@ -151,13 +152,15 @@ def _plain(value: object) -> object:
 
 
 def _values(names: Iterable[str]) -> str:
-    return digest_of([None if (value := os.environ.get(name)) is None else without_logins(value) for name in names])
+    return digest_of(
+        [None if (value := caller.environ().get(name)) is None else without_logins(value) for name in names]
+    )
 
 
 def _machine() -> tuple[str | None, ...]:
     """What decides which wheels fit, since unlike machines may share one store."""
     if sys.platform == "win32":
-        return (os.environ.get("PROCESSOR_ARCHITECTURE"),)
+        return (caller.environ().get("PROCESSOR_ARCHITECTURE"),)
     system = os.uname()
     try:
         return system.machine, os.confstr("CS_GNU_LIBC_VERSION")

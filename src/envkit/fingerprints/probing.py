@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from envkit._model import caller
 from envkit._model.errors import failure
 from envkit._model.files import MEGABYTE, StrPath
+from envkit._model.process import run_to_end
 from envkit.fingerprints.fingerprint import SIZE_LIMIT, Fingerprint, misfit
 
 # A worker's fingerprint, or the reason that it gave none.
@@ -33,9 +35,9 @@ def take_fingerprint(
 ) -> Fingerprint:
     """Fingerprint an interpreter as it runs with `environ` (default: this process's variables)."""
     name = os.fspath(executable)
-    command = [os.path.abspath(name), "-c", _RUN_COMPILED, str(_PROBE), *(["--quick"] if quick else [])]
+    command = [caller.abspath(name), "-c", _RUN_COMPILED, str(_PROBE), *(["--quick"] if quick else [])]
     try:
-        result = subprocess.run(
+        result = run_to_end(
             command, stdin=subprocess.DEVNULL, capture_output=True, env=environ, timeout=_LOCAL_TIMEOUT, check=False
         )
     except OSError as error:

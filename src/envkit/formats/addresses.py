@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from envkit._model import caller
 from envkit._model.secrets import with_variable_names
 from envkit._model.urls import local_path
 
@@ -21,7 +22,7 @@ def is_url(text: str) -> bool:
 
 def written_path(text: str) -> Path:
     """The path, perhaps relative, that a path or a `file:` URL names."""
-    return local_path(re.sub(r"^file://(?=\.|%2E)", "file:", text)) or Path(os.path.expanduser(text.replace("\\", "/")))
+    return local_path(re.sub(r"^file://(?=\.|%2E)", "file:", text)) or Path(caller.expanduser(text.replace("\\", "/")))
 
 
 def absolute_url(text: str, folders: Sequence[Path] = (), *, vcs: bool = False) -> str:
@@ -29,7 +30,7 @@ def absolute_url(text: str, folders: Sequence[Path] = (), *, vcs: bool = False) 
     if is_url(text) and not text.startswith("file:"):
         return with_variable_names(_checked(text, (*_DOWNLOAD_SCHEMES, *_VCS_SCHEMES) if vcs else _DOWNLOAD_SCHEMES))
     path = written_path(text)
-    choices = [Path(os.path.abspath(folder / path)) for folder in folders or [Path()]]
+    choices = [Path(caller.abspath(folder / path)) for folder in folders or [Path()]]
     return next(filter(_is_package if vcs else os.path.exists, choices), choices[-1]).as_uri()
 
 

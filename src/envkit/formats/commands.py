@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from envkit._model import caller
 from envkit._model.files import StrPath
 
 _HEADER = re.compile(r"^# +((?:pip-compile|uv pip compile|uv export|envkit lock)\b.{0,2000})$", re.MULTILINE)
@@ -52,8 +53,8 @@ def find_sources(names: Iterable[str], lock: Path) -> list[Path]:
 
 def shown(path: StrPath) -> str:
     """A path as short as it can be given from the working folder."""
-    absolute = Path(os.path.abspath(path))
-    return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)
+    absolute = Path(caller.abspath(path))
+    return str(absolute.relative_to(Path(caller.cwd())) if absolute.is_relative_to(Path(caller.cwd())) else absolute)
 
 
 def argument(path: StrPath) -> str:
@@ -63,4 +64,4 @@ def argument(path: StrPath) -> str:
 
 
 def in_folder(command: str, flag: str, lock: Path) -> str:
-    return command if lock.parent == Path.cwd() else f"{command} {flag} {argument(lock.parent)}"
+    return command if lock.parent == Path(caller.cwd()) else f"{command} {flag} {argument(lock.parent)}"

@@ -9,6 +9,7 @@ from packaging.pylock import Package
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from envkit._model import caller
 from envkit._model.conda import (
     ARCHIVE_NAME,
     DEFAULT_CHANNEL,
@@ -117,13 +118,15 @@ def _platform(file: InputFile, packages: Sequence[CondaPackage]) -> str:
 
 def _config_files() -> list[Path]:
     return [
-        Path(os.path.abspath(os.path.expanduser(name))) for name in (os.environ.get("CONDARC"), *_CONFIG_FILES) if name
+        Path(caller.abspath(caller.expanduser(name)))
+        for name in (caller.environ().get("CONDARC"), *_CONFIG_FILES)
+        if name
     ]
 
 
 def _channels() -> list[str]:
     """An export names no channel, so conda's settings on this machine do."""
-    channels = [name.strip() for name in os.environ.get("CONDA_CHANNELS", "").split(",")]
+    channels = [name.strip() for name in caller.environ().get("CONDA_CHANNELS", "").split(",")]
     for path in filter(os.path.isfile, _config_files()):
         settings = yaml_text.load(read_text(path, limit=LARGEST_TEXT), str(path))
         table = settings if isinstance(settings, dict) else {}

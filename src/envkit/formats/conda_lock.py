@@ -9,6 +9,7 @@ from typing import Any
 from packaging.pylock import Package
 from packaging.utils import canonicalize_name
 
+from envkit._model import caller
 from envkit._model.conda import ARCHIVE_NAME, PLATFORMS, CondaPackage, CondaSection, platform_marker, storable_address
 from envkit._model.errors import bad_input
 from envkit._model.urls import Reference, local_path, url_filename
@@ -70,7 +71,7 @@ def conda_lock(
         sorted((row for row in rows if "path" not in row), key=lambda row: (row["name"], row["platform"])),
     )
     table = {**table, **({"projects": projects} if projects else {})}
-    return _lock(section, table, Path.cwd(), Origin(Format.CONDA_LOCK))
+    return _lock(section, table, Path(caller.cwd()), Origin(Format.CONDA_LOCK))
 
 
 def dumps(lock: Lock) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from envkit._model import caller
 from envkit._model.conda import CondaDependency
 from envkit._model.errors import InputError, bad_input
 from envkit._model.files import StrPath, read_text
@@ -143,7 +144,7 @@ def lock_in_folder(path: StrPath) -> StrPath:
     """The lock of the project in a folder. A file stands for itself."""
     if not os.path.isdir(path):
         return path
-    chosen = choose(folder := Folder.around(Path(os.path.abspath(path)), Problems()))
+    chosen = choose(folder := Folder.around(Path(caller.abspath(path)), Problems()))
     if chosen.file != folder.lock_of(chosen.tool):
         raise bad_input(shown(folder.path), "the project has no lock", "name its lock, or make one: envkit lock")
     return shown(chosen.file)

@@ -13,6 +13,7 @@ from packaging.markers import Marker
 from packaging.pylock import Package
 from packaging.utils import canonicalize_name
 
+from envkit._model import caller
 from envkit._model.errors import bad_input
 from envkit._model.indexes import Index, default_index
 from envkit._model.secrets import storable_url
@@ -64,7 +65,7 @@ def read_lock(file: InputFile) -> Lock:
     python, allowed = required_python(meta.get("requires", {}))
     packages = [package for by_group in entries.values() for package in _merged(by_group)]
     groups = sorted({*map(group_name, data), "dev"})
-    elsewhere = "" if pipfile.parent == Path.cwd() else f"PIPENV_PIPFILE={argument(pipfile)} "
+    elsewhere = "" if pipfile.parent == Path(caller.cwd()) else f"PIPENV_PIPFILE={argument(pipfile)} "
     digest = meta.get("hash", {}).get("sha256", "")
     origin = Origin(
         file.format,

@@ -13,6 +13,7 @@ from urllib.parse import quote, urlsplit
 
 from packaging.utils import canonicalize_name
 
+from envkit._model import caller
 from envkit._model.builds import combined
 from envkit._model.errors import bad_input
 from envkit._model.files import StrPath
@@ -104,7 +105,7 @@ def with_named_login(url: str, name: str) -> str:
     """`url` with the login that uv's or Poetry's variables give for the index called `name`."""
     parts, key = urlsplit(url), re.sub(r"[^A-Z0-9]", "_", name.upper())
     for prefix in (f"UV_INDEX_{key}", f"POETRY_HTTP_BASIC_{key}") if name and url.startswith("http") else ():
-        user, password = os.environ.get(f"{prefix}_USERNAME"), os.environ.get(f"{prefix}_PASSWORD")
+        user, password = caller.environ().get(f"{prefix}_USERNAME"), caller.environ().get(f"{prefix}_PASSWORD")
         if user or password:
             login = (quote(user, "", errors="surrogateescape") if user else parts.username or "") + (
                 f":{quote(password, '', errors='surrogateescape')}" if password else ""
@@ -235,7 +236,7 @@ def as_strings(value: "StrPath | Sequence[StrPath] | None") -> list[str]:
 
 
 def existing_certificate(path: StrPath, origin: str) -> str:
-    absolute = os.path.abspath(os.path.expanduser(path))
+    absolute = caller.abspath(caller.expanduser(path))
     if not os.path.exists(absolute):
         raise bad_input(origin, f"the certificate file {os.fspath(path)} does not exist")
     return absolute

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import NamedTuple
 
+from envkit._model import caller
 from envkit._model.errors import bad_input
 from envkit._model.files import MEGABYTE, read_text
 from envkit._model.folders import home_folder
@@ -120,7 +121,7 @@ def _configuration_files(variables: Variables) -> list[Path]:
             user = home / ".config" / "pip"
     users = [] if chosen and os.path.exists(chosen) else [legacy, user]
     files = [folder / filename for folder in (*machine, *users, Path(sys.prefix))]
-    return [*files, Path(os.path.abspath(chosen))] if chosen else files
+    return [*files, Path(caller.abspath(chosen))] if chosen else files
 
 
 def _from_files(files: list[Path]) -> dict[str, Setting]:
@@ -147,7 +148,7 @@ def _from_variables(variables: Variables) -> dict[str, Setting]:
     settings = {}
     for key in _KEYS:
         name = "PIP_" + key.upper().replace("-", "_")
-        if value := (os.environ.get(name) if key in _TRANSPORT else variables.get(name)):
+        if value := (caller.environ().get(name) if key in _TRANSPORT else variables.get(name)):
             settings[_ALIASES.get(key, key)] = Setting(value.strip(), name)
     return settings
 
@@ -207,7 +208,7 @@ def _prior_to(text: str) -> datetime | timedelta:
 def _certificate_variable() -> Setting | None:
     """The CA bundle that pip takes from requests' variables, or else the one that uv would use."""
     for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
-        if path := os.environ.get(name):
+        if path := caller.environ().get(name):
             return Setting(path, name)
-    path = os.environ.get("SSL_CERT_FILE", "")
+    path = caller.environ().get("SSL_CERT_FILE", "")
     return Setting(path, "SSL_CERT_FILE") if os.path.isfile(path) else None

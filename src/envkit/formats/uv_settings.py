@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from envkit._model import caller
 from envkit._model.errors import bad_input
 from envkit._model.files import MEGABYTE, parse_toml, read_text
 from envkit._model.indexes import Index
@@ -101,7 +102,7 @@ def read_uv_site(variables: Variables, spec: Path | None, own: Mapping[str, Any]
     chosen, skipped = variables.get("UV_CONFIG_FILE"), _is_true(variables.get("UV_NO_CONFIG"))
     looked_for: list[Path] = []
     project: list[_Table] = [(own, spec)] if own and spec else []
-    for path in [Path(os.path.abspath(chosen))] if chosen else () if skipped else _project_files(spec):
+    for path in [Path(caller.abspath(chosen))] if chosen else () if skipped else _project_files(spec):
         if path == spec and own:
             break
         looked_for.append(path)
@@ -148,9 +149,9 @@ def _project_files(spec: Path | None) -> Iterator[Path]:
 def _machine_files(variables: Variables) -> list[Path]:
     """The user's file, then the system's."""
     if sys.platform == "win32":
-        return [Path(os.environ.get(name, "/"), "uv", "uv.toml") for name in ("APPDATA", "PROGRAMDATA")]
+        return [Path(caller.environ().get(name, "/"), "uv", "uv.toml") for name in ("APPDATA", "PROGRAMDATA")]
     variables.get("HOME")
-    user = variables.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    user = variables.get("XDG_CONFIG_HOME") or caller.expanduser("~/.config")
     folders = [*(variables.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":"), "/etc"]
     system = [] if _is_true(variables.get("UV_NO_SYSTEM_CONFIG")) else folders
     return [Path(folder, "uv", "uv.toml") for folder in (user, *system) if os.path.isabs(folder)]
@@ -169,7 +170,7 @@ def _settings_in(path: Path, *, required: bool = False) -> Mapping[str, Any] | N
 
 def _from_variables(variables: Variables) -> Iterator[_Entry]:
     for name, key in (_VARIABLES | _TRANSPORT).items():
-        text = ((os.environ.get(name) if name in _TRANSPORT else variables.get(name)) or "").strip()
+        text = ((caller.environ().get(name) if name in _TRANSPORT else variables.get(name)) or "").strip()
         value: object = text
         if key in _SWITCHES:
             value = _is_true(text)

@@ -1,10 +1,10 @@
 """Environment variables: filling in `${NAME}`, and noting which ones shaped a result."""
 
-import os
 import re
 from typing import Literal
 from urllib.parse import quote
 
+from envkit._model import caller
 from envkit._model.releases import SOURCE_ARCHIVES
 from envkit._model.secrets import MASK, is_secret_variable, redact, without_logins
 
@@ -22,14 +22,14 @@ class Variables:
         self.used: dict[str, str | None] = {}
 
     def get(self, name: str) -> str | None:
-        value = os.environ.get(name)
+        value = caller.environ().get(name)
         self.used[name] = None if value is None else redact(value)
         return value
 
     def note_secrets(self, url: str) -> None:
         """Note the variables that an address still names, but for its login: a new login changes nothing."""
         for name in _REFERENCE.findall(without_logins(url)):
-            self.used[name] = MASK if name in os.environ else None
+            self.used[name] = MASK if name in caller.environ() else None
 
     def expand(self, line: str, *, secrets: bool = True) -> str:
         """Fill in every `${NAME}` but a secret in a URL's path or query, which stays until the URL is fetched.
@@ -41,7 +41,7 @@ class Variables:
         done, position = "", 0
         for reference in _REFERENCE.finditer(line):
             done, position = done + line[position : reference.start()], reference.end()
-            name, value = reference[1], os.environ.get(reference[1])
+            name, value = reference[1], caller.environ().get(reference[1])
             role = _role(name, value or "", done[-4000:], line[position:])
             if value is None and (secrets or role == "plain"):
                 raise ValueError(f"the variable {name} is not set")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import envkit
+from envkit._model import caller
 from envkit._model.errors import bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.report import Finding, Report
@@ -89,8 +90,8 @@ def _here(env: "StrPath | envkit.Env | None") -> tuple[str, Mapping[str, str]]:
 
         python = os.fspath(find_interpreter(env).executable)
     return python, {
-        **os.environ,
-        "PATH": os.pathsep.join([os.path.dirname(python), os.environ.get("PATH", os.defpath)]),
+        **caller.environ(),
+        "PATH": os.pathsep.join([os.path.dirname(python), caller.environ().get("PATH", os.defpath)]),
     }
 
 

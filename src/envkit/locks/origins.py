@@ -5,7 +5,6 @@ import dataclasses
 import json
 import os
 import re
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,9 @@ from packaging.tags import parse_tag
 from packaging.version import Version
 
 from envkit._index.pages import named_file
+from envkit._model import caller
 from envkit._model.errors import UndeterminedError
+from envkit._model.process import run_to_end
 from envkit._model.releases import Direct, File, Release
 from envkit._model.report import Finding
 from envkit._model.secrets import is_masked, storable_url, with_variable_names
@@ -252,7 +253,7 @@ def checkout_warnings(name: str, checkout: Mapping[str, Any]) -> Iterator[tuple[
 
 
 def _is_unpushed(path: str, commit: str) -> bool:
-    environ = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    environ = {name: value for name, value in caller.environ().items() if not name.startswith("GIT_")}
     command = ["git", "-C", path, "for-each-ref", "--count=1", f"--contains={commit}", "refs/remotes/origin"]
-    result = subprocess.run(command, capture_output=True, env=environ, check=False)
+    result = run_to_end(command, capture_output=True, env=environ, check=False)
     return result.returncode == 0 and not result.stdout

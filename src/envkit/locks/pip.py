@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envkit._interpreters import find_interpreter
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, error_for, failure
 from envkit._model.indexes import Tie
 from envkit._model.releases import Metadata
@@ -84,7 +85,7 @@ def lock_pip(
     pylock = new_pylock(packages, table, environments=markers.environments(targets), requires_python=oldest)
     # A GPU that cannot run a build does not stop it from being installed.
     warnings = (dataclasses.replace(f, severity="warning") if f.severity == "error" else f for f in findings)
-    return Lock(pylock, Path.cwd(), Report(warnings))
+    return Lock(pylock, Path(caller.cwd()), Report(warnings))
 
 
 def _by_index(

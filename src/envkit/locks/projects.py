@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from envkit._model import caller
 from envkit._model.errors import bad_input, failure
 from envkit._model.options import PROJECT_OPTIONS, SpecOptions
 from envkit._model.spec import Requirement
@@ -73,7 +74,7 @@ def _selection(spec: Spec) -> dict[str, Any]:
     given: dict[str, Any] = {name: value for name, value in spec.options.items() if name in PROJECT_OPTIONS}
     given |= {name: as_strings(given[name]) for name in _LISTS if name in given}
     if "overrides" in given:
-        start, paths = spec.folder or (spec.path and spec.path.parent), map(os.path.abspath, given["overrides"])
+        start, paths = spec.folder or (spec.path and spec.path.parent), map(caller.abspath, given["overrides"])
         given["overrides"] = [relative_path(path, start) if start else path for path in paths]
     if spec.folder:
         given["folder"] = True

@@ -10,6 +10,7 @@ from typing import Any, cast
 from packaging.utils import canonicalize_name
 
 from envkit._interpreters import find_interpreter, local_target
+from envkit._model import caller
 from envkit._model.builds import combined
 from envkit._model.conda import find_subdir
 from envkit._model.errors import bad_input
@@ -222,7 +223,7 @@ def _as_given(link: str, lock: Lock) -> str:
     """A recorded find-links location as this working folder spells it, and absolute only if it was given so."""
     if "://" in link or (os.path.isabs(link) and (lock.origin.path or link in lock.origin.absolute_paths)):
         return link
-    return relative_path(lock.absolute(link), Path.cwd())
+    return relative_path(lock.absolute(link), Path(caller.cwd()))
 
 
 def _options_to_record(spec: Spec) -> dict[str, Any]:
@@ -240,4 +241,4 @@ def _options_to_record(spec: Spec) -> dict[str, Any]:
 
 def _address(location: StrPath) -> str:
     text = os.fspath(location)
-    return storable_url(with_variable_names(text)) if "://" in text else os.path.abspath(text)
+    return storable_url(with_variable_names(text)) if "://" in text else caller.abspath(text)

@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from envkit._interpreters import find_interpreter
+from envkit._model import caller
 from envkit._model.errors import failure
 from envkit._model.folders import cache_folder
 from envkit._model.temporary import temporary_folder
@@ -60,6 +61,6 @@ def _install_the_rest(spec: Spec, python: Path, preferred: Mapping[str, Version]
             raise failure("build-failed", "spec", message, STATE_IT)
         known = (pin for pin in outcome.pins.values() if pin.metadata)
         pins = [pin for pin in known if pin.kind == "wheel" or settings.builds.recipe(pin.name).isolated]
-        lock = Lock(new_pylock(lock_entries(pins, spec, targets, catalog)), Path.cwd())
+        lock = Lock(new_pylock(lock_entries(pins, spec, targets, catalog)), Path(caller.cwd()))
     create_venv(str(folder), str(python), settings, seed_pip=False, timeout=None, locks=())
     Installer(str(folder), settings, lambda: None, hard_links=True).install(lock.select(targets[0]))

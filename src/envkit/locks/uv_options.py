@@ -10,6 +10,7 @@ from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from envkit._model import caller
 from envkit._model.files import MEGABYTE, parse_toml, read_text
 from envkit._model.indexes import default_index
 from envkit._model.secrets import storable_url
@@ -43,7 +44,7 @@ def settings_of(root: Document) -> dict[str, Any]:
     settings = {key: value for key, value in machine if key in _MODES or key.startswith("exclude-newer")}
     settings |= {**root.get(dict, "tool", "uv"), **read(root.folder / "uv.toml")}
     for key in (*_MODES, "exclude-newer"):
-        if value := os.environ.get(f"UV_{key.upper().replace('-', '_')}"):
+        if value := caller.environ().get(f"UV_{key.upper().replace('-', '_')}"):
             settings[key] = value
     return settings
 

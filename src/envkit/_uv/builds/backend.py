@@ -16,6 +16,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from envkit._model import caller
 from envkit._model.builds import Recipe
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.files import MEGABYTE, StrPath, parse_toml, read_text
@@ -36,7 +37,7 @@ _UNTOLD_FIXES = ("install what the build's output asks for", "or choose a releas
 
 def concurrent_builds() -> int:
     """As many as uv itself would run at once."""
-    limit = os.environ.get("UV_CONCURRENT_BUILDS", "")
+    limit = caller.environ().get("UV_CONCURRENT_BUILDS", "")
     return (limit.isdecimal() and int(limit)) or os.cpu_count() or 1
 
 

@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from envkit._model import caller
 from envkit._model.files import MEGABYTE, read_text
 from envkit._model.process import run_engine
 from envkit._model.trees import CODE, NATIVE_CODE, PACKAGING_FILES, source_files
@@ -78,5 +79,7 @@ def _history(root: Path) -> str:
     texts = (read_text(root / name, limit=10 * MEGABYTE) for name in PACKAGING_FILES if (root / name).is_file())
     if any(re.search(_VERSION_FROM_GIT, text) for text in texts):
         with contextlib.suppress(FileNotFoundError):
-            return run_engine("git", ["git", "describe", "--tags", "--always", "--long"], os.environ, cwd=root).stdout
+            return run_engine(
+                "git", ["git", "describe", "--tags", "--always", "--long"], caller.environ(), cwd=root
+            ).stdout
     return ""

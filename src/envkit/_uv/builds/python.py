@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import os
 import platform
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from envkit._model import caller
 from envkit._model.errors import failure
 from envkit._model.process import run_engine
 from envkit._model.target import Target
@@ -31,7 +31,7 @@ class Python:
     def __init__(self, path: Path) -> None:
         inside = (path / name for name in ("bin/python", "Scripts/python.exe", "python.exe"))
         self.executable = next(filter(Path.exists, inside), path)
-        result = run_engine("python", [self.executable, "-I", "-c", _DESCRIBE], os.environ)
+        result = run_engine("python", [self.executable, "-I", "-c", _DESCRIBE], caller.environ())
         if result.returncode:
             raise failure("probe-failed", str(path), f"{self.executable} does not start\n{result.stderr.strip()}")
         *build, self._search_path = json.loads(result.stdout.splitlines()[-1])
