@@ -22,6 +22,8 @@ def bundle_command(spec: str, output: str, as_json: bool, **options: Any) -> Non
     `envkit ensure FILE.envkit` builds from it. It is for one target: by default that of a lock, or else this machine.
     """
     from envkit._model.errors import bad_input
+    from envkit._model.secrets import redact
+    from envkit._model.urls import is_address
     from envkit.shipping.bundles import bundle
 
     flags = {name: options.pop(name) for name in ("pythons", "platforms", "pip", "cuda_driver", "gpu", "fingerprints")}
@@ -32,8 +34,9 @@ def bundle_command(spec: str, output: str, as_json: bool, **options: Any) -> Non
         target = targets[0] if targets else None
         if flags["pythons"] and not any(flags[name] for name in ("platforms", "cuda_driver", "gpu")):
             target = None  # a lock's own platform
-        path = bundle(spec, output, target=target, python=next(iter(flags["pythons"]), None), **options).absolute()
+        path = bundle(spec, output, target=target, python=next(iter(flags["pythons"]), None), **options)
+    shown = redact(output) if is_address(output) else str(path.absolute())
     if as_json:
-        show_json({"path": str(path), "size": path.stat().st_size})
+        show_json({"path": shown, "size": None if is_address(output) else path.stat().st_size})
     else:
-        show_text(path)
+        show_text(shown)

@@ -1,6 +1,5 @@
 """Downloading files, whole and with the hashes that were promised."""
 
-import contextlib
 import hashlib
 import shutil
 from collections.abc import Iterable, Mapping
@@ -12,16 +11,14 @@ from envkit._index import listings
 from envkit._index.pages import split_filename
 from envkit._index.session import CONCURRENT_REQUESTS, Session, open_local
 from envkit._model.errors import failure
-from envkit._model.files import MEGABYTE, StrPath, replacing
-from envkit._model.indexes import IndexSettings
+from envkit._model.files import StrPath, replacing
 from envkit._model.releases import HASH_ALGORITHMS
 from envkit._model.secrets import is_masked, storable_url
 from envkit._model.urls import local_path, url_filename
 
-__all__ = ["CONCURRENT_REQUESTS", "Client", "checked_sha256", "fetch_include", "file_hashes"]
+__all__ = ["CONCURRENT_REQUESTS", "Client", "checked_sha256", "file_hashes"]
 
 _CHUNK = 1 << 20
-_LARGEST_INCLUDE = 10 * MEGABYTE
 
 
 class Client(Session):
@@ -61,12 +58,6 @@ class Client(Session):
                     if file.filename == filename:
                         return file.url
         return url
-
-
-def fetch_include(url: str, settings: IndexSettings) -> bytes:
-    """A requirements file that another includes by URL, cut just past the limit so that the reader refuses it."""
-    with contextlib.closing(Session(settings)) as session:
-        return session.get(url, lambda response: session.read(response, _LARGEST_INCLUDE)) or b""
 
 
 def file_hashes(path: Path, algorithms: Iterable[str]) -> dict[str, str]:

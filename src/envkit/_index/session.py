@@ -1,5 +1,6 @@
 """Requests to an index, as pip's settings would make them, with a precise error for each way that they fail."""
 
+import contextlib
 import re
 import ssl
 import threading
@@ -60,6 +61,20 @@ class Session:
         absent: Container[int] = (),
     ) -> Result | None:
         """Return what `consume` makes of the response, or None for a status in `absent`. Passing faults are retried."""
+        return self._request(url, consume, headers, absent)
+
+    def put(self, url: str, file: Path) -> None:
+        """Upload a file."""
+        self._request(url, lambda _: None, None, (), file)
+
+    def _request(
+        self,
+        url: str,
+        consume: Callable[[requests.Response], Result],
+        headers: Mapping[str, str] | None,
+        absent: Container[int],
+        upload: Path | None = None,
+    ) -> Result | None:
         if self._settings.offline:
             raise failure("offline", url, f"{url} is not cached, and envkit is offline", "run once without --offline")
         if unset := re.search(VARIABLE, usable_url(url)):
@@ -71,11 +86,13 @@ class Session:
         while True:
             attempt += 1
             try:
-                with self._slots, self._send(url, headers) as response:
+                with self._slots, self._send(url, headers, upload) as response:
                     if response.status_code in absent:
                         self.read(response, MEGABYTE)  # to the end, so that the connection is kept
                         return None
                     response.raise_for_status()
+                    if upload and response.status_code >= 300:
+                        raise requests.HTTPError(response=response)
                     return consume(response)
             except requests.RequestException as error:
                 wait = _retry_after(error)
@@ -95,17 +112,21 @@ class Session:
                 raise _EndlessError
         return bytes(body)
 
-    def _send(self, url: str, headers: Mapping[str, str] | None) -> requests.Response:
+    def _send(self, url: str, headers: Mapping[str, str] | None, upload: Path | None) -> requests.Response:
         def send(login: Login | None) -> requests.Response:
             secret = [(part or "").encode(errors="surrogateescape") for part in login or ()]
-            return self._session.get(
-                without_login(usable_url(url)),
-                auth=HTTPBasicAuth(*secret) if secret else None,
-                headers=headers,
-                proxies={"http": proxy, "https": proxy} if proxy else None,
-                timeout=self._settings.timeout,
-                stream=True,
-            )
+            with open_local(upload) if upload else contextlib.nullcontext() as body:
+                return self._session.request(
+                    "PUT" if upload else "GET",
+                    without_login(usable_url(url)),
+                    data=body,
+                    auth=HTTPBasicAuth(*secret) if secret else None,
+                    headers=headers,
+                    proxies={"http": proxy, "https": proxy} if proxy else None,
+                    timeout=self._settings.timeout,
+                    stream=True,
+                    allow_redirects=not upload,  # after a 302, requests would GET, and call that a success
+                )
 
         proxy, tried = self._settings.proxy, self.logins.find(url)
         response = send(tried)

@@ -15,6 +15,7 @@ from envkit._interpreters.places import candidates, python_in, suggested_version
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.target import PythonVersion, Target
+from envkit._model.urls import is_address
 from envkit.formats.detection import Format, sniff
 
 _FORMS = "give a version (3.11, 3.8.5, 3.13t, pypy3.10), an interpreter or an environment's folder"
@@ -80,7 +81,7 @@ def named_version(request: StrPath | None) -> PythonVersion | None:
 
 
 def _is_fingerprint(path: str) -> bool:
-    return not PythonVersion.parse(path) and sniff(path) is Format.FINGERPRINT
+    return is_address(path) or (not PythonVersion.parse(path) and sniff(path) is Format.FINGERPRINT)
 
 
 def _executable(request: StrPath | None) -> Path:

@@ -1,5 +1,6 @@
 """Taking apart the addresses in requirements, listings and locks."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -24,6 +25,11 @@ class Reference(NamedTuple):
         url = url.removeprefix(f"{vcs}+")
         revision = urlsplit(url).path.rpartition("@")[2] if "@" in urlsplit(url).path else None
         return cls(url.removesuffix(f"@{revision}"), vcs, revision, options.get("subdirectory"))
+
+
+def is_address(location: object) -> bool:
+    """Whether a file that the user names is a URL, and not a path."""
+    return isinstance(location, str) and re.match(r"[A-Za-z][\w+.-]{1,30}://", location) is not None
 
 
 def local_path(url: str) -> Path | None:

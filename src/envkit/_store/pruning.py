@@ -195,7 +195,7 @@ def _remove(store: Store, entry: _Listed) -> bool:
 
 def _forget_shortcuts(store: Store, cutoff: float) -> None:
     """Drop old records that only save time. Remembered pins stay: they decide what a request means."""
-    for kind in ("requests", "notes"):
+    for kind in ("requests", "notes", "downloads"):
         for name in _names_in(store.own(kind)):
             if not name.startswith(".") and _modified(path := store.own(kind, name)) <= cutoff:
                 remove_tree(path)

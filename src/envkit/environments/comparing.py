@@ -11,11 +11,14 @@ import envkit
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.report import Finding, Report
+from envkit._model.secrets import redact
+from envkit._model.urls import is_address
 from envkit._transport.routes import unique_names
 from envkit.environments.env import Env
 from envkit.fingerprints import Fingerprint
+from envkit.fingerprints.fingerprint import SIZE_LIMIT, parse_fingerprint
 from envkit.fingerprints.probing import Answer, take_fingerprint
-from envkit.formats.detection import Format, is_program, open_input, sniff
+from envkit.formats.detection import Format, downloaded_input, is_program, open_input, sniff
 
 Actual = Fingerprint | Env | StrPath
 Expected = Union[Actual, "envkit.Lock"]
@@ -124,6 +127,8 @@ def load_actual(actual: Actual, *, quick: bool = False) -> Fingerprint:
 
 
 def _load_path(given: StrPath, quick: bool) -> "Fingerprint | envkit.Lock":
+    if is_address(given):
+        return _load_address(str(given))
     path = os.path.expanduser(given)
     if _names_a_python(path):
         return fingerprint(given, quick=quick)
@@ -136,10 +141,20 @@ def _load_path(given: StrPath, quick: bool) -> "Fingerprint | envkit.Lock":
     return Fingerprint.read(path)
 
 
+def _load_address(address: str) -> "Fingerprint | envkit.Lock":
+    from envkit._remote import read_address
+    from envkit.formats.reading import read_download, site_spec
+
+    file = downloaded_input(address, read_address(address, SIZE_LIMIT, site_spec().indexes))
+    if file.format is Format.FINGERPRINT:
+        return parse_fingerprint(file.text, file.name)
+    return (file.format is Format.UV_LOCK and read_download(file).lock) or envkit.Lock.parse(file)
+
+
 def load_all(actuals: Iterable[Actual], *, quick: bool = False) -> dict[str, Fingerprint]:
     """Each under the name that it was given by, or else its host's."""
     return unique_names(
-        (os.fspath(actual) if isinstance(actual, str | os.PathLike) else loaded.context["host"], loaded)
+        (redact(os.fspath(actual)) if isinstance(actual, str | os.PathLike) else loaded.context["host"], loaded)
         for actual in actuals
         for loaded in [load_actual(actual, quick=quick)]
     )

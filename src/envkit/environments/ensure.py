@@ -41,7 +41,7 @@ def ensure_env(
     """Return a sound environment for `spec`: a prebuilt one that serves, or one from a store, or a new one.
 
     Args:
-        spec: What `read_spec` takes, or the path of a bundle.
+        spec: What `read_spec` takes, or the path or address of a bundle.
         python: A version, an interpreter, an environment's folder or a fingerprint. By default, the one that the spec
             asks for, or else the running one.
         with_packages: Requirements to add in a layer of their own. They move none of the spec's pins.
@@ -97,6 +97,10 @@ def ensure_env(
         with_packages=added,
         base=None if base is None else os.fspath(base.python if isinstance(base, Env) else base),
     )
+    if isinstance(request.spec, str) and "://" in request.spec:
+        from envkit.environments.downloads import downloaded
+
+        request = downloaded(request, request.spec)
     candidates = [prebuilt] if isinstance(prebuilt, str | os.PathLike) else list(prebuilt)
     passed_over: Sequence[envkit.Finding] = ()
     if candidates:

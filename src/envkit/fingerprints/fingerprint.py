@@ -12,6 +12,7 @@ import envkit
 from envkit._model.errors import InputError, bad_input
 from envkit._model.files import MEGABYTE, StrPath, decode, not_replaceable, read_text, write_result
 from envkit._model.text import counted
+from envkit._model.urls import is_address
 
 FORMAT = 1
 KIND = "envkit-fingerprint"
@@ -96,14 +97,19 @@ class Fingerprint:
         return "{\n" + ",\n".join(parts) + "\n}\n"
 
     def write(self, path: StrPath) -> None:
-        """Write the fingerprint to `path`, whole or not at all.
+        """Write the fingerprint to `path`, a file or an address, whole or not at all.
 
         Raises:
             InputError: The file cannot be written, or it exists and is plainly something other than a fingerprint.
         """
+        if is_address(path):
+            from envkit._remote import output_file  # slow to import
+
+            with output_file(path, "a fingerprint", _may_replace) as file:
+                return self.write(file)
         if os.path.isfile(path) and not _may_replace(os.fspath(path)):
             raise not_replaceable(path, "a fingerprint")
-        write_result(path, self.dumps().encode())
+        return write_result(path, self.dumps().encode())
 
     @classmethod
     def read(cls, path: StrPath) -> "Fingerprint":
@@ -112,25 +118,32 @@ class Fingerprint:
         Raises:
             InputError: The file is unreadable, no fingerprint, damaged, edited, or of a newer format.
         """
-        name, text = os.fspath(path), read_text(path, limit=SIZE_LIMIT)
-        try:
-            document = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            if KIND in text or text.strip() in ("", "{"):
-                raise bad_input(name, f"the fingerprint is cut off or damaged ({error})", _TAKE_AGAIN) from None
-            document = None
-        if not isinstance(document, dict) or document.get("kind") != KIND:
-            raise bad_input(name, "not an envkit fingerprint", "take one with `envkit fingerprint -o FILE`")
-        version = document.get("format")
-        if isinstance(version, int) and version > FORMAT:
-            problem = f"a newer envkit wrote it in format {version}; this one reads up to format {FORMAT}"
-            raise bad_input(name, problem, "upgrade envkit")
-        if place := (misfit(document) if version == FORMAT else "/format/"):
-            raise bad_input(name, f"the fingerprint is damaged at {place.strip('/')}", _TAKE_AGAIN)
-        fingerprint = cls(document["identity"], document["context"])
-        if fingerprint.digest != document.get("digest"):
-            raise bad_input(name, "the fingerprint was edited or damaged: its digest is not its content's", _TAKE_AGAIN)
-        return fingerprint
+        if is_address(path):
+            from envkit._remote import read_address
+
+            return parse_fingerprint(decode(read_address(str(path), SIZE_LIMIT)), str(path))
+        return parse_fingerprint(read_text(path, limit=SIZE_LIMIT), os.fspath(path))
+
+
+def parse_fingerprint(text: str, name: str) -> Fingerprint:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if KIND in text or text.strip() in ("", "{"):
+            raise bad_input(name, f"the fingerprint is cut off or damaged ({error})", _TAKE_AGAIN) from None
+        document = None
+    if not isinstance(document, dict) or document.get("kind") != KIND:
+        raise bad_input(name, "not an envkit fingerprint", "take one with `envkit fingerprint -o FILE`")
+    version = document.get("format")
+    if isinstance(version, int) and version > FORMAT:
+        problem = f"a newer envkit wrote it in format {version}; this one reads up to format {FORMAT}"
+        raise bad_input(name, problem, "upgrade envkit")
+    if place := (misfit(document) if version == FORMAT else "/format/"):
+        raise bad_input(name, f"the fingerprint is damaged at {place.strip('/')}", _TAKE_AGAIN)
+    fingerprint = Fingerprint(document["identity"], document["context"])
+    if fingerprint.digest != document.get("digest"):
+        raise bad_input(name, "the fingerprint was edited or damaged: its digest is not its content's", _TAKE_AGAIN)
+    return fingerprint
 
 
 def _may_replace(path: str) -> bool:

@@ -6,9 +6,14 @@ import re
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from envkit._model.files import MEGABYTE, StrPath, decode, not_replaceable, read_text
+from envkit._model.secrets import redact
+from envkit._model.urls import is_address, url_filename
+
+if TYPE_CHECKING:
+    from envkit._model.indexes import IndexSettings
 
 LARGEST_TEXT = 10 * MEGABYTE
 CONDA_SUFFIXES = (".yml", ".yaml")
@@ -72,14 +77,26 @@ class InputFile(NamedTuple):
     name: str
     path: Path
     text: str = ""
+    address: str | None = None
 
 
-def open_input(location: StrPath) -> InputFile:
-    """Read a file and tell its format, or raise an `InputError`."""
+def open_input(location: StrPath, settings: "IndexSettings | None" = None) -> InputFile:
+    """Read a file, or download it with `settings`, and tell its format; or raise an `InputError`."""
+    if is_address(location):
+        from envkit._remote import read_address  # slow to import
+
+        return downloaded_input(str(location), read_address(str(location), LARGEST_TEXT, settings))
     name, path = os.fspath(location), Path(os.path.abspath(location))
     if found := sniff(name):
         return InputFile(found, name, path)
     return text_input(read_text(name, limit=LARGEST_TEXT), name, path)
+
+
+def downloaded_input(address: str, data: bytes) -> InputFile:
+    """It is read as if it lay in the working folder, under a name that no file there has."""
+    filename, text = url_filename(address), decode(data)
+    format = _sniffed(data[:64], filename) or format_of(text, filename)
+    return InputFile(format, redact(address).partition("?")[0], Path.cwd() / f"downloaded.{filename}", text, address)
 
 
 def text_input(text: str, name: str, path: Path) -> InputFile:
@@ -93,7 +110,15 @@ def sniff(path: str) -> Format | None:
         if os.path.isfile(path):
             with open(path, "rb") as file:
                 start = file.read(64)
-    if start.startswith(b"PK") and start[30:].startswith(_BUNDLE_MANIFEST):
+    return _sniffed(start, path)
+
+
+def starts_a_bundle(start: bytes) -> bool:
+    return start.startswith(b"PK") and start[30:].startswith(_BUNDLE_MANIFEST)
+
+
+def _sniffed(start: bytes, path: str) -> Format | None:
+    if starts_a_bundle(start):
         return Format.BUNDLE
     if start.startswith(_PROGRAM_STARTS) and b"\0" in start:
         return Format.PROGRAM

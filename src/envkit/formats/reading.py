@@ -17,8 +17,9 @@ from envkit._model.lazy import Unpack
 from envkit._model.options import PROJECT_OPTIONS, SpecOptions, reject_unknown
 from envkit._model.overrides import replaced
 from envkit._model.secrets import is_masked, usable_url
+from envkit._model.urls import is_address
 from envkit.formats.build_settings import build_table, caller_builds, constraint_line, locked_indexes, recorded_builds
-from envkit.formats.detection import Format, InputFile, open_input
+from envkit.formats.detection import LARGEST_TEXT, Format, InputFile, open_input
 from envkit.formats.folder import CONDA, PIP, SETUP_FILES, TOOLS, UV, Choice, Folder, choose, locks_beside, unused_locks
 from envkit.formats.lock import EVERY, Lock
 from envkit.formats.locked import locked_spec
@@ -44,12 +45,12 @@ _NO_SPECS = {
 
 
 def read_spec(spec: SpecLike, **options: Unpack[SpecOptions]) -> Spec:
-    """Read what a user asked for, with pip's settings on this machine. Only an include that is a URL is downloaded.
+    """Read what a user asked for, with pip's settings on this machine. Only what is named by a URL is downloaded.
 
     Args:
         spec: A project's folder; the path of a requirements file, pyproject.toml, setup.py, script, environment.yml or
-            lock; a list of requirement lines; or a `Lock`. A `Spec` is returned as it is, so every call that takes a
-            spec takes one of these too.
+            lock, or its `https://` or `s3://` address; a list of requirement lines; or a `Lock`. A `Spec` is returned
+            as it is, so every call that takes a spec takes one of these too.
         **options: The parts of a project, the overrides and the indexes.
 
     Raises:
@@ -67,8 +68,13 @@ def read_spec(spec: SpecLike, **options: Unpack[SpecOptions]) -> Spec:
     return load_spec(spec, fetch=_download, **options)
 
 
+def read_download(file: InputFile, **options: Unpack[SpecOptions]) -> Spec:
+    """`read_spec`, for a file that has been downloaded."""
+    return load_spec(file, fetch=_download, **options)
+
+
 def load_spec(
-    spec: StrPath | Sequence[str] | Lock,
+    spec: StrPath | Sequence[str] | Lock | InputFile,
     *,
     fetch: Fetch | None = None,
     locked: bool = True,
@@ -90,6 +96,8 @@ def load_spec(
         return fetch(url, merge([caller, own.layer, imposed.layer, site.from_variables, site.from_files]))
 
     download = fetch and download_include
+    if is_address(spec):
+        spec = open_input(str(spec), merge([caller, site.from_variables, site.from_files]))
     own, imposed = Reader(variables, problems, download), Reader(variables, problems, download)
     written = _read(spec, own, Parts.of(options), variables, locked=locked)
     written = _overridden(written, own, variables, options, locked=locked)
@@ -217,7 +225,9 @@ def _read(
 
         own = read_project(*found, parts, reader, variables)
     else:
-        own = _read_file(spec if isinstance(spec, InputFile) else _open(spec), reader, parts, locked)
+        file = spec if isinstance(spec, InputFile) else _open(spec)
+        own = _read_file(file, reader, parts, locked)
+        own = dataclasses.replace(own, path=None) if file.address else own
     if own.lock:
         own = _with_tools_settings(own, own.lock, reader)
     return dataclasses.replace(
@@ -314,13 +324,13 @@ def _open(spec: StrPath | Sequence[str]) -> InputFile:
             raise TypeError("a spec is a path, or a list of strings")
         return InputFile(Format.REQUIREMENTS, "", Path(), "\n".join(line.rstrip("\r\n") for line in lines))
     name = os.fspath(spec)
-    if not os.path.lexists(name) and re.search(r"[=<>]=|[<>\n]|^[\w-]+$", name):
+    if not os.path.lexists(name) and not is_address(name) and re.search(r"[=<>]=|[<>\n]|^[\w-]+$", name):
         fix = "a spec is a file or a folder; from Python, requirements can also be given as a list of lines"
         raise bad_input(name[:200], "no such file", fix)
     return open_input(name)
 
 
 def _download(url: str, settings: IndexSettings) -> bytes:
-    from envkit._index.downloads import fetch_include  # few specs need it, and it is slow to import
+    from envkit._remote import read_address  # few specs need it, and it is slow to import
 
-    return fetch_include(url, settings)
+    return read_address(url, LARGEST_TEXT, settings)

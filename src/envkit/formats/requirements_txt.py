@@ -100,7 +100,7 @@ class Source(NamedTuple):
 
     @classmethod
     def of(cls, file: InputFile) -> "Source":
-        return cls(file.name, file.path) if file.name else cls()
+        return cls(file.name, file.address or file.path) if file.name else cls()
 
     @property
     def folders(self) -> Sequence[Path]:
@@ -257,11 +257,12 @@ def _logical_lines(text: str) -> Iterator[tuple[int, int, str]]:
 
 def _locate(reference: str, parent: Source) -> Source:
     if isinstance(parent.location, str):
-        reference = urljoin(parent.location, reference)
+        scheme, _, rest = parent.location.partition(":")  # urljoin does not know s3
+        reference = reference if is_url(reference) else scheme + urljoin(f"http:{rest}", reference).removeprefix("http")
         if reference.startswith("file:"):
             raise ValueError("a downloaded file cannot include a local one")
     if is_url(reference) and not reference.startswith("file:"):
-        url = absolute_url(reference)
+        url = reference if reference.startswith("s3://") else absolute_url(reference)
         return Source(url.partition("?")[0].partition("://")[2].rpartition("@")[2], url)
     path = written_path(reference)
     folder = parent.location.parent if isinstance(parent.location, Path) else Path.cwd()

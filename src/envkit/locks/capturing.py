@@ -25,7 +25,7 @@ from envkit._model.releases import File
 from envkit._model.report import Finding, Report
 from envkit._model.target import Target
 from envkit._model.text import counted, join_some, join_words
-from envkit._model.urls import url_filename
+from envkit._model.urls import is_address, url_filename
 from envkit._probe import HASH_LENGTH
 from envkit._solver.catalog import Catalog
 from envkit._uv.installer import wheel_name
@@ -83,6 +83,8 @@ def capture(python: StrPath | Fingerprint | None = None, **options: Unpack[SpecO
 def _fingerprint_of(python: StrPath | Fingerprint | None) -> Fingerprint:
     if isinstance(python, Fingerprint):
         return python
+    if is_address(python):
+        return Fingerprint.read(str(python))
     if isinstance(python, str | os.PathLike) and sniff(path := os.path.expanduser(python)) is Format.FINGERPRINT:
         return Fingerprint.read(path)
     interpreter = find_interpreter(python)

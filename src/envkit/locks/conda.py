@@ -60,7 +60,8 @@ def lock_conda(
         table.setdefault("targets", []).extend(map(_recorded, installed))
         for python in filter(None, (target.asked_python for target in machines[subdir])):
             table.setdefault("python", {})[subdir] = python
-    table |= {"sources": [str(spec.path)], **({"variables": dict(spec.env_vars)} if spec.env_vars else {})}
+    sources = [str(spec.path)] if spec.path else []
+    table |= {"sources": sources, **({"variables": dict(spec.env_vars)} if spec.env_vars else {})}
     conda = {subdir: one.packages.values() for subdir, one in solved.items()}
     hashes = {subdir: one.content_hash for subdir, one in solved.items()}
     return dataclasses.replace(conda_lock(conda, wheels, spec.channels, table, hashes), report=Report(findings))

@@ -19,9 +19,11 @@ from envkit._model.layout import python_in
 from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions
 from envkit._model.report import log_findings
+from envkit._model.secrets import redact
 from envkit._model.target import PythonVersion, Target
 from envkit._model.temporary import temporary_folder
 from envkit._model.text import counted, join_words
+from envkit._remote import output_file
 from envkit.formats.bundle import CONDA_LOCK, PYLOCK, CondaRole, write_bundle
 from envkit.formats.conda_lock import conda_lock
 from envkit.formats.detection import Format, sniff
@@ -52,7 +54,7 @@ def bundle(
 
     Args:
         spec: What `read_spec` takes.
-        output: The file to write. One that exists must be a bundle, or empty.
+        output: The file to write, or an `s3://` or `https://` address. One that exists must be a bundle, or empty.
         target: The worker. By default a lock's own target, if it has just one, or else this machine.
         python: A Python in place of the target's.
         fetch_python: Put that Python in the file too. For a conda spec it always is.
@@ -65,11 +67,14 @@ def bundle(
         >>> bundle("pylock.toml", "job.envkit", target=Target("3.11", "manylinux_2_28_x86_64"))
         PosixPath('job.envkit')
     """
-    path, loaded = Path(output), with_staleness(read_spec(spec, **options))
+    loaded = with_staleness(read_spec(spec, **options))
     log_findings(logger, loaded.findings)
-    is_replaceable = path.is_file() and (sniff(str(path)) is Format.BUNDLE or not path.stat().st_size)
-    if os.path.exists(path) and not is_replaceable:
-        raise bad_input(path, "it exists, and is not a bundle", "give the bundle a name that ends in .envkit")
+    with output_file(output, "a bundle", lambda path: sniff(path) is Format.BUNDLE, loaded.indexes) as path:
+        _write(loaded, path, target, python, fetch_python)
+    return Path(redact(os.fspath(output)))
+
+
+def _write(loaded: Spec, path: Path, target: Target | None, python: StrPath | None, fetch_python: bool) -> None:
     asked = local_target(python).python if python is not None else target.asked_python if target else None
     machine = _machine(loaded, target, asked)
     # A worker may have another patch than this machine, unless one was asked for.
@@ -95,7 +100,6 @@ def bundle(
             write_bundle(path, selection.target.python if role else str(version), role, members)
     except OSError as error:
         raise bad_input(path, f"cannot write it: {error.strerror}") from None
-    return path
 
 
 def _machine(spec: Spec, target: Target | None, asked: str | None) -> Target:
