@@ -46,7 +46,30 @@ def _channels_of(package: CondaPackage, channels: Sequence[str]) -> Sequence[str
     )
 
 
+def offered_builds(
+    names: Sequence[str], channels: Sequence[str], subdir: str, settings: IndexSettings, timeout: float | None = None
+) -> list[CondaPackage]:
+    """Every build of these packages that the channels have for one platform."""
+    require_extra("rattler", "repairing an environment.yml")
+    with temporary_folder() as scratch:
+        return call(_listed, names, channels, subdir, settings.cert, folder=scratch, timeout=timeout)
+
+
 def _look_up(wanted: Sequence[CondaPackage], channels: Sequence[str], cert: str | None) -> dict[str, CondaPackage]:
+    found: dict[str, CondaPackage] = {}
+    for channel in dict.fromkeys([*channels, *(one for package in wanted for one in _channels_of(package, channels))]):
+        builds = {str(one) for one in wanted if one.name not in found and channel in _channels_of(one, channels)}
+        if not builds:
+            continue
+        packages = _listed([build.partition("=")[0] for build in builds], [channel], wanted[0].platform, cert)
+        # Where a build comes in both forms, .conda sorts last and wins.
+        for package in sorted(packages, key=lambda one: one.url.endswith(".conda")):
+            if str(package) in builds:
+                found[package.name] = package
+    return found
+
+
+def _listed(names: Sequence[str], channels: Sequence[str], subdir: str, cert: str | None) -> list[CondaPackage]:
     import asyncio
 
     from rattler import Gateway, Subdir
@@ -54,28 +77,17 @@ def _look_up(wanted: Sequence[CondaPackage], channels: Sequence[str], cert: str 
 
     if cert:
         os.environ["SSL_CERT_DIR" if os.path.isdir(cert) else "SSL_CERT_FILE"] = cert
-    gateway, subdirs, found = (
-        Gateway(Path.cwd()),
-        [Subdir(wanted[0].platform), Subdir("noarch")],
-        dict[str, CondaPackage](),
-    )
-    for channel in dict.fromkeys([*channels, *(one for package in wanted for one in _channels_of(package, channels))]):
-        builds = {str(one) for one in wanted if one.name not in found and channel in _channels_of(one, channels)}
-        if not builds:
-            continue
-        addresses, names = _addresses(channel), [build.partition("=")[0] for build in builds]
+    gateway, subdirs, packages = Gateway(Path.cwd()), [Subdir(subdir), Subdir("noarch")], list[CondaPackage]()
+    for channel in channels:
+        addresses = _addresses(channel)
         try:
-            listed = asyncio.run(gateway.query(addresses, subdirs, names, recursive=False))
+            listed = asyncio.run(gateway.query(addresses, subdirs, [*names], recursive=False))
         except (GatewayError, InvalidChannelError) as error:
             message = f"cannot read {channel}\n{error}".replace(addresses[0], storable_address(channel))
             fix = "check the channel's name, the network and any proxy settings"
             raise failure("index-unreachable", channel, message, fix) from None
-        packages = (package_of(record) for records in listed for record in records)
-        # Where a build comes in both forms, .conda sorts last and wins.
-        for package in sorted(packages, key=lambda one: one.url.endswith(".conda")):
-            if str(package) in builds:
-                found[package.name] = package
-    return found
+        packages += (package_of(record) for records in listed for record in records)
+    return packages
 
 
 def _addresses(channel: str) -> list[str]:

@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import sys
+from _thread import get_ident
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -17,10 +18,30 @@ StrPath = caller.StrPath
 MEGABYTE = 1_000_000
 MOST_KEY_PARTS = 100  # tomllib's memory grows with the square of this: 40,000 parts take 2 GB
 _LONG_KEY = rf"""(?:^|[\[{{,])[ \t]*(?:(?:[\w-]+|"(?:[^"\\]|\\.)*"|'[^']*')[ \t]*\.[ \t]*){{{MOST_KEY_PARTS}}}"""
+_held: dict[int, dict[str, bytes]] = {}  # by thread
+
+
+@contextlib.contextmanager
+def holding(contents: dict[str, bytes]) -> Iterator[None]:
+    """In the block, this thread reads a file from `contents`, by its real path. One that is not there yet is added."""
+    _held[get_ident()] = contents
+    try:
+        yield
+    finally:
+        del _held[get_ident()]
 
 
 def read_bytes(path: StrPath, *, limit: int) -> bytes:
     """Return a file's bytes, or raise an input error if it is unreadable or longer than `limit`."""
+    contents = _held.get(get_ident())
+    if contents is None or "\0" in os.fspath(path):
+        return _from_disk(path, limit)
+    if (real := os.path.realpath(path)) not in contents:
+        contents[real] = _from_disk(path, limit)
+    return contents[real]
+
+
+def _from_disk(path: StrPath, limit: int) -> bytes:
     try:
         with open(caller.anchored(path), "rb") as file:
             data = file.read(limit + 1)

@@ -1,4 +1,4 @@
-"""Creating an empty virtual environment."""
+"""Creating an empty virtual environment, and taking packages out of one."""
 
 import os
 import shlex
@@ -32,6 +32,12 @@ def create_venv(
         raise failure(
             "install-failed", python, f"cannot create an environment with {python}\n{uv_words(result.stderr)}"
         )
+
+
+def uninstall(path: str, names: Sequence[str], timeout: float | None) -> None:
+    result = run_uv(["pip", "uninstall", "--python", path, *names], uv_environment(), timeout=timeout)
+    if result.returncode:
+        raise failure("install-failed", path, f"cannot remove packages from {path}\n{uv_words(result.stderr)}")
 
 
 def _run_virtualenv(path: str, python: str, timeout: float | None, locks: Sequence[int]) -> bool:

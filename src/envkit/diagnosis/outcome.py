@@ -66,7 +66,7 @@ def merged(found: Mapping[Target, Iterable[Finding]]) -> list[Finding]:
 
 def findings_for(problem: Problem, blockers: Sequence[Blocker]) -> list[Finding]:
     """An error for each blocker, and the warnings about what resolves without them, with fixes that were tried."""
-    errors = [_blocker_finding(problem, blocker) for blocker in blockers]
+    errors = [blocker_finding(problem, blocker) for blocker in blockers]
     gpu = gpu_warnings(problem, dict(_unfound_builds(problem, blockers)))
     return [*errors, *gpu, *pin_warnings(problem), *incompatible_pins(problem)]
 
@@ -78,7 +78,7 @@ def _unfound_builds(problem: Problem, blockers: Sequence[Blocker]) -> Iterator[t
                 yield blocker.name, (version, problem.describe(line))
 
 
-def _blocker_finding(problem: Problem, blocker: Blocker) -> Finding:
+def blocker_finding(problem: Problem, blocker: Blocker) -> Finding:
     if blocker.kind == "unsolved":
         return conflicts.indirect_conflict(problem, blocker.requirements, blocker.account)
     line = blocker.requirements[0]

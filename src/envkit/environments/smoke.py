@@ -96,7 +96,8 @@ def _import(env: Env, modules: Sequence[str], deadline: Deadline, request: Reque
     raise error_for(Report([refusal, *findings]))
 
 
-def _run(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[int], request: Request | None) -> None:
+def execute(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[int] = ()) -> tuple[int, str]:
+    """Run one command, and return its status and the end of its output. Raises `smoke-failed` if it cannot start."""
     import logging
     import shlex
     import shutil
@@ -131,15 +132,23 @@ def _run(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[i
                     os.killpg(process.pid, signal.SIGKILL)  # its own group, with whatever it started
             process.kill()
             process.wait()
-        if not status:
-            return
         output.seek(max(0, output.seek(0, os.SEEK_END) - _JUDGED_BYTES))
-        said = output.read().decode(errors="replace")
+        return status, output.read().decode(errors="replace")
+
+
+def _run(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequence[int], request: Request | None) -> None:
+    status, said = execute(env, command, deadline, locks)
+    if not status:
+        return
+
+    import shlex
 
     from envkit._faults import reporting
     from envkit.health.smoke import command_cause
     from envkit.health.verdicts import editor
 
+    shown = shlex.join(command)
+    doing = f"running the smoke command `{shown}`"
     outcome = f"was killed by signal {-status}" if status < 0 else f"failed with status {status}"
     seconds = min(deadline.remaining(doing) or _DIAGNOSIS_SECONDS, _DIAGNOSIS_SECONDS)
     read_spec = _spec_reader(request)

@@ -40,6 +40,7 @@ def examine(
     *,
     roots: bool = True,
     asked: Sequence[str] | None = None,
+    named: Sequence[str] = (),
     output: str = "",
     seconds: float = IMPORT_SECONDS,
     limit: float | None = None,
@@ -48,8 +49,8 @@ def examine(
 ) -> dict[str, Examination | str]:
     """By worker, what it found, or the reason that it gave no answer.
 
-    Each imports `imports` and, with `roots`, the packages that nothing else requires, within `seconds` each.
-    `limit` is the seconds for all of them. Of a layer's base, only the packages in `asked` count, if that is given.
+    Each imports `imports`, the `named` packages and, with `roots`, those that nothing else requires, within `seconds`
+    each. `limit` is the seconds for all. Of a layer's base, only the packages in `asked` count, if that is given.
     """
     for module in imports:
         if not all(part.isidentifier() for part in module.split(".")):
@@ -57,6 +58,7 @@ def examine(
     if not 0 < seconds <= 1_000_000:
         raise bad_input("timeout", "it must be above zero, and at most 1,000,000 seconds")
     options = {"imports": list(imports), "roots": roots, "seconds": seconds, "output": output, "asked": asked}
+    options["named"] = list(named)
     probe, worker = (Path(path).read_text("ascii") for path in (_probe.__file__, Path(__file__).with_name("worker.py")))
     source = f"PROBE = {probe!a}\nOPTIONS = {options!a}\n{worker}"
 

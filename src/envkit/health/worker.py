@@ -399,10 +399,11 @@ def examine(
     seconds: float,
     output: str,
     asked: "list[str] | None",
+    named: "list[str]",
 ) -> str:
     """`roots` adds the packages that nothing else requires to `imports`. `output` is that of a failed command.
 
-    Of a layer's base, only the packages in `asked` count, if that is given.
+    Of a layer's base, only the packages in `asked` count, if that is given. The `named` packages are imported too.
     """
     found = probe._distributions(probe._folders())
     distributions = list({each.name: each for each in reversed(found)}.values())
@@ -425,6 +426,7 @@ def examine(
         own = [e for e in distributions if asked is None or e.name in asked or probe._within(e.folder, sys.prefix)]
     needs = _needs({each.name: packages[each.name]["requires"] for each in own})
     chosen = _wanted({name: packages[name] for name in needs}, needs) if roots else []
+    chosen += [module for name in named if name in packages for module in packages[name]["main"]]
     modules = sorted({*imports, *chosen})
     files = [path for each in distributions for path in each.paths.values() if ".so" in path]
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -31,6 +31,9 @@ from envkit._uv.builds.sources import Source
 from envkit._uv.command import run_uv, uv_environment
 from envkit._uv.layout import EDITABLE_WHEELS
 
+if TYPE_CHECKING:
+    from envkit._faults.causes import Cause
+
 _LEGACY = {"requires": ["setuptools", "wheel"], "build-backend": "setuptools.build_meta:__legacy__"}
 _UNTOLD_FIXES = ("install what the build's output asks for", "or choose a release that has a wheel")
 
@@ -45,7 +48,14 @@ class UnexplainedError(EnvkitError):
     """uv failed, and neither the index, the disk nor a package's build is to blame. A damaged cache may be."""
 
 
-class MissingModuleError(EnvkitError):
+class BuildError(EnvkitError):
+    """A build backend failed. `package` names what it was building, and `cause` is what its output shows."""
+
+    package = ""
+    cause: "Cause | None" = None
+
+
+class MissingModuleError(BuildError):
     """A build imported a module that it did not have."""
 
 
@@ -247,8 +257,10 @@ class Backend:
         told = f": {reporting.describe(cause)}" if cause else ""
         message = f"{subject} could not be built from source{told}\n{messages.uv_words(output)}"
         fixes = reporting.fixes(cause) if cause else _UNTOLD_FIXES
-        error = failure("build-failed", subject, message, *fixes)
-        return MissingModuleError(error.report) if "ModuleNotFoundError" in output else error
+        report = failure("build-failed", subject, message, *fixes).report
+        error = MissingModuleError(report) if "ModuleNotFoundError" in output else BuildError(report)
+        error.package, error.cause = name, cause
+        return error
 
 
 def _by_setuptools(wheel: Path) -> bool:
