@@ -19,11 +19,11 @@ TINY = "__import__('tiny').__version__"
 
 
 class Cluster(Daemons):
-    def __init__(self, folder, pythons, scheduler="scheduler"):
+    def __init__(self, folder, pythons):
         super().__init__(folder)
         self._pythons, port = pythons, free_port()
         self.address = f"tcp://127.0.0.1:{port}"
-        self._start("scheduler", scheduler, "distributed.cli.dask_scheduler", "--port", port)
+        self._start("scheduler", "same", "distributed.cli.dask_scheduler", "--port", port)
         self.wait_for(lambda: listens(port))
 
     def add_worker(self, name, kind=None, nanny="--no-nanny"):
@@ -41,12 +41,12 @@ class Cluster(Daemons):
 
 @pytest.fixture(scope="module")
 def pythons(loopback_only, tmp_path_factory):
-    """No worker has envkit."""
+    """Only the client has envkit."""
     require_installed("distributed")
     folder = tmp_path_factory.mktemp("environments")
     newer = python("3.12" if sys.version_info.minor != 12 else "3.13")
     return {
-        "scheduler": make_environment(folder / "scheduler", "distributed", "envkit", tiny="1.0"),
+        "client": make_environment(folder / "client", "distributed", "envkit", tiny="1.0"),
         "same": make_environment(folder / "same", "distributed", tiny="1.0"),
         "other": make_environment(folder / "other", "distributed", tiny="2.0"),
         "newer": make_environment(folder / "newer", "distributed", python=newer, tiny="1.0"),
@@ -65,12 +65,12 @@ def cluster(pythons, tmp_path):
 
 
 def names(client):
-    return sorted(worker["name"] for worker in client.scheduler_info(n_workers=-1)["workers"].values())
+    return sorted(client.run_on_scheduler(lambda dask_scheduler: [one.name for one in dask_scheduler.workers.values()]))
 
 
 def test_compare_reports_each_worker_with_no_envkit_on_the_cluster(pythons, head, tmp_path):
     head.write("head.json")
-    with Cluster(tmp_path, pythons, scheduler="same") as cluster, cluster.client() as client:
+    with Cluster(tmp_path, pythons) as cluster, cluster.client() as client:
         assert envkit("compare", "head.json", "--dask", cluster.address).returncode == 3  # no worker is no match
         workers = {name: cluster.add_worker(name) for name in ("same", "other", "newer")}
         client.wait_for_workers(3, timeout=120)
@@ -83,14 +83,18 @@ def test_compare_reports_each_worker_with_no_envkit_on_the_cluster(pythons, head
         report = compare_cluster(client, head, timeout=8, quick=True)
         assert sorted(codes(report, "error")) == ["package-version", "worker-unreachable"]
 
-        with pytest.raises(EnvkitError, match=r"needs envkit .* on the Dask scheduler, which has none"):
-            install_gate(client, head)
-
 
 @pytest.mark.parametrize(("address", "status"), [("127.0.0.1:{port}", 3), ("nonsense://x", 2), ("nonsense", 2)])
 def test_a_wrong_address_is_no_match(pythons, address, status):
     address = address.format(port=free_port())
     assert envkit("compare", pythons["same"], "--quick", "--dask", address, "--timeout", "1").returncode == status
+
+
+def test_an_older_dask_is_refused_before_any_connection(pythons, monkeypatch):
+    monkeypatch.setattr("distributed.__version__", "2022.12.1")
+    for call in (compare_cluster, install_gate):
+        with pytest.raises(EnvkitError, match=r"needs distributed 2023\.1\.0 or later, and this process has 2022"):
+            call(f"127.0.0.1:{free_port()}", pythons["same"], quick=True)
 
 
 def test_late_workers_that_differ_get_no_task_and_the_client_hears_why(cluster, head, tmp_path):
@@ -124,6 +128,11 @@ def test_the_gate_closes_workers_already_there_and_can_be_replaced_or_removed(cl
         assert other.wait(60) == 0
         assert client.submit(eval, TINY, {}).result(60) == "1.0"
 
+        pins = "".join(f"{name}=={package['version']}\n" for name, package in head.identity["packages"].items())
+        Path("pins.txt").write_text(pins)
+        assert install_gate(client, "pins.txt", quick=True).ok  # a lock needs more of envkit's code there
+        assert names(client) == ["same"]
+
         remove_gate(client)
         cluster.add_worker("let-in", "other")
         client.wait_for_workers(2, timeout=120)
@@ -132,13 +141,19 @@ def test_the_gate_closes_workers_already_there_and_can_be_replaced_or_removed(cl
             gate_report(client)
 
 
-def test_the_recipe_admits_workers_like_the_client(cluster, pythons):
-    cluster.add_worker("twin", "scheduler")
+def test_the_recipe_admits_workers_like_the_client_that_have_no_envkit(cluster, pythons):
+    cluster.add_worker("same")
     cluster.add_worker("other")
     with cluster.client() as client:
         client.wait_for_workers(2, timeout=120)
-    command = [pythons["scheduler"], EXAMPLES / "dask_gate.py", cluster.address]
+    command = [pythons["client"], EXAMPLES / "dask_gate.py", cluster.address]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.stdout.startswith("6\nerror["), result.stdout + result.stderr
     assert result.stdout.endswith("the gate has kept out other\n")
     assert "UserWarning: envkit kept the Dask worker other out" in result.stderr
+    assert "package-missing" not in result.stdout
+
+    script = "import sys, distributed as d; from envkit.integrations.dask import *; client = d.Client(sys.argv[1]);"
+    script += "print(compare_cluster(client, quick=True).ok, install_gate(client, quick=True, strict=True))"
+    result = subprocess.run([pythons["client"], "-c", script, cluster.address], capture_output=True, text=True)
+    assert result.stdout.startswith("True error[package-missing]"), result.stderr

@@ -31,7 +31,7 @@ def htcondor(*command, machine='AssignedGPUs = "CUDA1"', **variables):
     request = re.search(r"request_gpus = (\d+)", (EXAMPLES / "htcondor.sub").read_text())[1]
     Path(".job.ad").write_text(f'Cmd = "job"\nRequestGPUs = {request}\n')
     Path(".machine.ad").write_text(f"{machine}\n")
-    files = {"SCRATCH_DIR": ".", "JOB_AD": ".job.ad", "MACHINE_AD": ".machine.ad", "WRAPPER_ERROR_FILE": "refusal"}
+    files = {"SCRATCH_DIR": ".", "JOB_AD": ".job.ad", "MACHINE_AD": ".machine.ad"}
     variables |= {f"_CONDOR_{name}": str(Path(path).absolute()) for name, path in files.items()}
     return subprocess.run(command, env=variables, capture_output=True, text=True)
 
@@ -46,16 +46,14 @@ def test_an_htcondor_job_runs_in_the_locked_environment(site):
     assert "resource is named `gpu`" in misnamed.stderr
 
 
-def test_the_htcondor_wrapper_passes_the_job_on_or_gives_the_reason(site):
-    python, wrapper = make_environment(site / "env", tiny="1.0"), installed_at(site, "htcondor-wrapper.sh")
+def test_the_htcondor_check_prints_attributes_that_a_machine_can_read(site):
+    python, check = make_environment(site / "env", tiny="1.0"), installed_at(site, "htcondor-check.sh")
     assert envkit("fingerprint", "--python", python, "-o", site / "head.json").returncode == 0
-    result = htcondor(wrapper, "/bin/sh", "-c", 'echo "$0"; exit 7', "--a $word", CUDA_VISIBLE_DEVICES="1")
-    assert (result.returncode, result.stdout, Path("refusal").exists()) == (7, "--a $word\n", False)
+    assert subprocess.check_output(check, env={}, text=True) == 'EnvkitOK = True\nEnvkitReason = ""\n'
 
     next(site.glob("env/lib/*/site-packages/tiny/__init__.py")).write_text("__version__ = 'patched'\n")
-    result = htcondor(wrapper, "/bin/echo", "started", CUDA_VISIBLE_DEVICES="1")
-    assert (result.returncode, result.stdout) == (78, "")
-    assert "error[package-content]" in Path("refusal").read_text()
+    printed = subprocess.check_output(check, env={}, text=True)
+    assert re.fullmatch(r'EnvkitOK = False\nEnvkitReason = "error\[package-content\]: tiny[^"\n]*"\n', printed)
 
 
 @pytest.mark.parametrize(("visible", "status"), [("1", 0), ("", 78), ("0,1", 78)])

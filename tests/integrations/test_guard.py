@@ -122,3 +122,24 @@ def test_tells_htcondor_why(venv):
     Path("head.json").unlink()
     assert guard(venv, "true", **variables).returncode == 78
     assert "head.json: cannot read it" in Path("reason").read_text()
+
+
+def test_a_jobs_own_pythonpath_is_not_blamed_on_the_machine(venv):
+    Path("mine").mkdir()
+    Path("mine/extra.py").touch()
+    variables = {"_CONDOR_WRAPPER_ERROR_FILE": "reason", "PYTHONPATH": str(Path("mine").absolute())}
+    result = guard(venv, "true", **variables)
+    assert (result.returncode, "stray-file" in result.stderr, Path("reason").exists()) == (78, True, False)
+
+
+@pytest.mark.parametrize(
+    ("variables", "status"),
+    [
+        ({"_CONDOR_MACHINE_AD": "TotalCpus = 8\nCpus = 2\n"}, 0),
+        ({"_CONDOR_MACHINE_AD": "TotalCpus = 2\nCpus = 1\n"}, 78),
+        ({"PBS_JOBID": "7.head", "NCPUS": "2"}, 0),
+    ],
+)
+def test_thread_counts_that_the_scheduler_set_are_no_drift(venv, variables, status):
+    result = guard(venv, "true", flags=["--strict"], **job(variables, None), OMP_NUM_THREADS="2")
+    assert (result.returncode, "OMP_NUM_THREADS" in result.stderr) == (status, bool(status)), result.stderr

@@ -45,8 +45,10 @@ def make_environment(folder, *borrowed, python=sys.executable, **versions):
     for distribution in with_dependencies(*borrowed):
         if distribution.name == "envkit":  # a copy, since an editable install would change along with the checkout
             source = REPOSITORY / "src"
-            files = {path.relative_to(source).as_posix(): path.read_bytes() for path in source.rglob("*.py")}
-            wheels.append(make_wheel(folder / "wheels", "envkit", distribution.version, files=files))
+            paths = [*source.rglob("*.py"), *source.rglob("*.sh")]
+            files = {path.relative_to(source).as_posix(): path.read_bytes() for path in paths}
+            own = {"files": files, "requires": distribution.requires}
+            wheels.append(make_wheel(folder / "wheels", "envkit", distribution.version, **own))
             continue
         for name in {str(file) if file.match("../bin/*") else file.parts[0] for file in distribution.files} - {
             "__pycache__"
