@@ -116,7 +116,7 @@ def test_prune_by_age_and_size():
     assert pruned(max_size="2kB") == ["middle", "new"]
     assert pruned(all=True) == ["old"]
     assert [(listed.size, listed.in_use) for listed in list_envs()] == [(1000, True)]
-    assert sorted(os.listdir(Store().own("entries", "old"))) == ["0.lease", "build.lock"]
+    assert os.listdir(Store().own("entries")) == ["held"]
     entry.close()
 
 

@@ -13,41 +13,48 @@ if TYPE_CHECKING:
     from envkit.environments import StoredEnv
 
 
+_caches_option = click.option("--caches", is_flag=True, help="Give the caches' rows in the JSON too.")
+
+
 @click.command("list")
 @store_option
+@_caches_option
 @json_option
-def list_command(store: str | None, as_json: bool) -> None:
-    """List stored environments, with their size and use."""
+def list_command(store: str | None, caches: bool, as_json: bool) -> None:
+    """List stored environments and caches, with their size and use."""
     from envkit.environments import list_envs
 
     with working(as_json=as_json):
-        entries = list_envs(store=store)
+        entries = list_envs(store=store, caches=caches or not as_json)
     if as_json:
         show_json([entry.to_dict() for entry in entries])
     else:
-        _show(entries, f"{_total(entries)} in the store")
+        _show(entries, f"{_total(entries)} in the store" + _cached(entries, ", and {} in caches"))
 
 
 @click.command("prune")
 @click.option("--older-than", metavar="AGE", help="Remove what was last used longer ago, such as 30d.")
 @click.option("--max-size", metavar="SIZE", help="Remove the least recently used, down to a size such as 50GB.")
 @click.option("--all", is_flag=True, help="Remove all that is not in use.")
+@click.option("--pins", is_flag=True, help="Forget the remembered pins too.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @store_option
+@_caches_option
 @json_option
-def prune_command(as_json: bool, **options: Any) -> None:
-    """Remove environments that no job is using.
+def prune_command(caches: bool, as_json: bool, **options: Any) -> None:
+    """Remove environments and caches that no job is using.
 
-    With no option, only what killed builds and damage left behind is removed.
+    With no option, what killed builds and damage left behind is removed, and what is beyond ENVKIT_MAX_SIZE.
     """
     from envkit.environments import prune
 
     with working(as_json=as_json):
-        entries = prune(**options)
+        entries = prune(**options, caches=caches or not as_json)
     if as_json:
         show_json([entry.to_dict() for entry in entries])
     else:
-        _show(entries, f"{'Would remove' if options['dry_run'] else 'Removed'} {_total(entries)}")
+        verb = "Would remove" if options["dry_run"] else "Removed"
+        _show(entries, f"{verb} {_total(entries)}" + _cached(entries, ", and {} from caches"))
 
 
 def _show(entries: "Sequence[StoredEnv]", summary: str) -> None:
@@ -56,6 +63,7 @@ def _show(entries: "Sequence[StoredEnv]", summary: str) -> None:
     for entry in entries:
         used = f"{entry.last_used.astimezone():%Y-%m-%d %H:%M}"
         spec = (entry.spec or "").replace("\n", " ") if entry.complete else "(incomplete)"
+        spec = spec if entry.kind == "environment" else f"(cache: {entry.kind.replace('-', ' ')})"
         in_use = "yes" if entry.in_use else "no"
         rows.append((str(entry.path), entry.python or "-", _size(entry.size), used, in_use, spec))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -63,7 +71,13 @@ def _show(entries: "Sequence[StoredEnv]", summary: str) -> None:
 
 
 def _total(entries: "Sequence[StoredEnv]") -> str:
-    return f"{counted(len(entries), 'environment')} ({_size(sum(entry.size for entry in entries))})"
+    sizes = [entry.size for entry in entries if entry.kind == "environment"]
+    return f"{counted(len(sizes), 'environment')} ({_size(sum(sizes))})"
+
+
+def _cached(entries: "Sequence[StoredEnv]", words: str) -> str:
+    size = sum(entry.size for entry in entries if entry.kind != "environment")
+    return words.format(_size(size)) if size else ""
 
 
 def _size(size: int) -> str:

@@ -17,6 +17,7 @@ from envkit._model.folders import default_store
 from envkit._model.indexes import IndexSettings
 from envkit._model.text import counted
 from envkit._model.threads import Pool
+from envkit._store.caches import mark_used, using_caches
 
 if TYPE_CHECKING:
     from rattler import RepoDataRecord
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+@using_caches()
 def install_conda(
     packages: Sequence[CondaPackage],
     prefix: str,
@@ -145,6 +147,7 @@ def cached_path(package: CondaPackage) -> Path:
 
 
 def is_sound(path: Path, package: CondaPackage) -> bool:
+    mark_used(path.parent)
     if not (package.sha256 or package.md5):  # a download appears only when it is whole
         return os.path.isfile(path)
     digest = hashlib.sha256() if package.sha256 else hashlib.md5(usedforsecurity=False)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from envkit._model.files import write_atomically
@@ -113,9 +113,15 @@ class Entry:
         self.notes = notes
         self.built = False
         self.layers = [self]
+        self.before_close: Callable[[], object] | None = None
 
     def close(self) -> None:
-        release(self.leases)
+        last_step, self.before_close = self.before_close, None
+        try:
+            if last_step:
+                last_step()
+        finally:
+            release(self.leases)
 
     def damage(self, verify: Verify) -> str | None:
         """What is wrong with the files, in words, or None."""

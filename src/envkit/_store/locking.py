@@ -14,6 +14,7 @@ from envkit._store.mounts import locks_are_local
 _UNSUPPORTED = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)
 _POLL_SECONDS = 0.05
 _SOFT_POLL_SECONDS = 0.5
+_MOST_REMOVALS = 5
 _SOFT_LOCKS = "envkit._store.soft_locks"
 
 if sys.platform == "win32":
@@ -80,9 +81,14 @@ class Locks:
 
         Raises `cannot-lock` where soft locks are needed and the folder cannot be written.
         """
-        while (descriptor := self._try(path, exclusive=False)) is None and wanted():
-            deadline.remaining("waiting for a prune to let go of this environment")
-            caller.sleep(_POLL_SECONDS)
+        try:
+            while (descriptor := self._try(path, exclusive=False)) is None and wanted():
+                deadline.remaining("waiting for a prune to let go of this environment")
+                caller.sleep(_POLL_SECONDS)
+        except FileNotFoundError:  # a prune took the folder too
+            if wanted():
+                raise
+            return None
         return descriptor
 
     @contextlib.contextmanager
@@ -91,8 +97,7 @@ class Locks:
         import logging
         import random
 
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        descriptor = self._try(path, exclusive=True)
+        descriptor = self._try_in_new_folder(path, wait=False)
         if descriptor is None:
             logging.getLogger(__name__).info("Waiting for another process that is preparing this environment")
         while descriptor is None:
@@ -102,7 +107,7 @@ class Locks:
                 caller.sleep(min(random.SystemRandom().uniform(0.2, 2) * _SOFT_POLL_SECONDS, left or 1))
             elif not may_block:
                 caller.sleep(_POLL_SECONDS)
-            descriptor = self._try(path, exclusive=True, wait=may_block)
+            descriptor = self._try_in_new_folder(path, wait=may_block)
         try:
             yield descriptor
         finally:
@@ -111,12 +116,24 @@ class Locks:
     @contextlib.contextmanager
     def if_free(self, path: str) -> Iterator[bool]:
         """Hold an exclusive lock for the block if nobody has the lock, and say whether that is so."""
-        descriptor = self._try(path, exclusive=True)
+        try:
+            descriptor = self._try(path, exclusive=True)
+        except FileNotFoundError:  # another prune was quicker
+            descriptor = None
         try:
             yield descriptor is not None
         finally:
             if descriptor is not None:
                 _unlock_and_close(descriptor)
+
+    def remove_free(self, folder: str) -> None:
+        """Delete the lock files in `folder` that nobody holds. Whoever has one open notices, and makes it anew."""
+        with contextlib.suppress(OSError):
+            for name in os.listdir(folder):
+                if "+" not in name and not name.startswith("."):  # a soft lock's claim, or the file system's own
+                    with contextlib.suppress(OSError), self.if_free(path := os.path.join(folder, name)) as free:
+                        if free:
+                            os.unlink(path)
 
     def is_held(self, path: str) -> bool:
         """Whether anyone holds the lock. This needs no write access, except on NFS, where the answer is then no."""
@@ -139,6 +156,15 @@ class Locks:
             self._local = locks_are_local(self._store)
         return sys.platform != "win32" and (self._local or os.path.exists(self._flag))
 
+    def _try_in_new_folder(self, path: str, *, wait: bool) -> int | None:
+        """Try for an exclusive lock in a folder that a prune removes whenever it is empty."""
+        for _ in range(_MOST_REMOVALS):
+            with contextlib.suppress(FileNotFoundError, FileExistsError):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                return self._try(path, exclusive=True, wait=wait)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return self._try(path, exclusive=True, wait=wait)
+
     def _try(self, path: str, *, exclusive: bool, wait: bool = False) -> int | None:
         # NFS grants an exclusive lock only to a writer. A shared one needs no write access, so read-only stores work.
         descriptor = os.open(path, os.O_CREAT | (os.O_RDWR if exclusive else os.O_RDONLY), 0o666)
@@ -155,6 +181,8 @@ class Locks:
                 return self._try_soft(path, exclusive, None)
             if self._are_soft():
                 return self._try_soft(path, exclusive, descriptor)
+            if not _is_at(descriptor, path):
+                return self._try(path, exclusive=exclusive, wait=wait)
             cleanup.pop_all()
         return descriptor
 
@@ -171,6 +199,14 @@ class Locks:
             if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOLCK):  # which sshfs says only now
                 raise _cannot_lock(path) from None
             raise
+
+
+def _is_at(descriptor: int, path: str) -> bool:
+    """Whether the open file is still the one that others find there, and not one that a prune has deleted."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
 
 
 def share_on_this_node(path: str) -> list[int]:

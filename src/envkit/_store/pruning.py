@@ -1,30 +1,20 @@
-"""`list_envs` and `prune`: listing a store's entries, and removing those that no job holds."""
+"""`list_envs` and `prune`: listing a store's entries and the caches, and removing what no job holds."""
 
-import contextlib
-import os
-import re
-import tempfile
-import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 from typing import Any
 
-from envkit._model.errors import bad_input
+from envkit._model import caller
 from envkit._model.files import StrPath
-from envkit._model.temporary import remove_leftovers, remove_tree
-from envkit._store.entries import Slot
-from envkit._store.store import Store
-
-_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-_SECONDS |= {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
-_SECONDS |= {f"{name}s": seconds for name, seconds in _SECONDS.items() if len(name) > 1}
-_BYTES = {"": 1, "b": 1} | {
-    letter + ending: base**power
-    for power, letter in enumerate("kmgt", 1)
-    for ending, base in (("", 1000), ("b", 1000), ("ib", 1024))
-}
+from envkit._model.temporary import remove_tree
+from envkit._store.amounts import parse_age, parse_size
+from envkit._store.budget import Budget
+from envkit._store.caches import Part
+from envkit._store.eviction import Listed, evict, list_entries, list_parts
+from envkit._store.packed_pins import pack_pins
+from envkit._store.store import MAX_SIZE, PACKED_PINS, Store
 
 
 @dataclass(frozen=True)
@@ -40,6 +30,7 @@ class StoredEnv:
         python: Its Python's version. This and the rest are empty unless it is complete.
         spec: The path or the requirements that it was first built for.
         packages: What is installed in it.
+        kind: `environment`, or with `caches=True` the name of a cache, such as `built-wheels`.
     """
 
     path: Path
@@ -50,6 +41,7 @@ class StoredEnv:
     python: str | None
     spec: str | None
     packages: tuple[str, ...]
+    kind: str = "environment"
 
     def to_dict(self) -> dict[str, Any]:
         """The entry as `--json` prints it."""
@@ -57,11 +49,12 @@ class StoredEnv:
         return vars(self) | spelled
 
 
-def list_envs(*, store: StrPath | None = None) -> list[StoredEnv]:
+def list_envs(*, store: StrPath | None = None, caches: bool = False) -> list[StoredEnv]:
     """List the store's environments, the most recently used first.
 
     Args:
         store: The store's folder (default: `ENVKIT_STORE`, or else `envkit` in the user's cache folder).
+        caches: End the list with a row for each of envkit's caches.
 
     Raises:
         EnvkitError: The store cannot be read.
@@ -72,7 +65,7 @@ def list_envs(*, store: StrPath | None = None) -> list[StoredEnv]:
     """
     opened = Store(store, ())
     with opened.explaining():
-        return [_public(entry) for entry in list_entries(opened)]
+        return [*map(_environment, list_entries(opened)), *_caches(list_parts(opened) if caches else ())]
 
 
 def prune(
@@ -82,15 +75,21 @@ def prune(
     all: bool = False,
     dry_run: bool = False,
     store: StrPath | None = None,
+    pins: bool = False,
+    caches: bool = False,
 ) -> list[StoredEnv]:
-    """Remove environments that no job is using, and return them. With no argument, only leftovers go.
+    """Remove environments and parts of the caches that no job is using, and return the environments.
+
+    With no limit given, leftovers go, and what is beyond `ENVKIT_MAX_SIZE`.
 
     Args:
         older_than: Remove what was last used longer ago than this: `"30d"`, a `timedelta` or seconds.
         max_size: Remove the least recently used until the rest take no more than this: `"50GB"`, or bytes.
-        all: Remove every environment that is not in use.
+        all: Remove all that is not in use.
         dry_run: Remove nothing, and return what would go.
         store: As for `list_envs`.
+        pins: Forget the remembered pins too, so that unpinned requirements are resolved again.
+        caches: End the list with a row for what went from each cache.
 
     Raises:
         InputError: An age or a size is malformed.
@@ -101,28 +100,27 @@ def prune(
         1218000000
     """
     age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-    seconds = None if age is None else _amount(age, _SECONDS, "not a length of time", "30d, 12h or 45min")
-    limit = None if max_size is None else int(_amount(max_size, _BYTES, "not a size", "50GB, 500MB or 2GiB"))
-    opened = Store(store, ())
+    seconds, limit = None if age is None else parse_age(age), None if max_size is None else parse_size(max_size)
+    opened, budget = Store(store, ()), caller.environ().get(MAX_SIZE)
     with opened.explaining():
-        removed = prune_entries(opened, unused_for=0 if all else seconds, max_size=limit, dry_run=dry_run)
-    return [_public(entry) for entry in removed]
+        if budget and seconds is None and limit is None and not all:
+            removed = Budget(opened, budget).evict(dry_run=dry_run)[0]
+        else:
+            items = [*list_entries(opened), *list_parts(opened)]
+            removed = evict(opened, items, unused_for=0 if all else seconds, max_size=limit, dry_run=dry_run)
+        if pins and not dry_run:
+            remove_tree(opened.own("pins"))
+        elif all and not dry_run:
+            pack_pins(opened.own("pins", PACKED_PINS), opened.locks)
+    entries = [_environment(item) for item in removed if isinstance(item, Listed)]
+    return entries + _caches(item for item in removed if caches and isinstance(item, Part))
 
 
-def _amount(value: str | float, units: dict[str, int], problem: str, examples: str) -> float:
-    if not isinstance(value, str):
-        if 0 <= value < 1e30:
-            return value
-    elif (match := re.fullmatch(r"\s*(\d{1,18}(?:\.\d+)?)\s*([a-z]*)\s*", value.lower())) and match[2] in units:
-        return float(match[1]) * units[match[2]]
-    raise bad_input(repr(value), problem, f"write it like {examples}")
-
-
-def _public(entry: "_Listed") -> StoredEnv:
+def _environment(entry: Listed) -> StoredEnv:
     return StoredEnv(
-        Path(entry.slot.path),
+        Path(entry.path),
         entry.size,
-        datetime.fromtimestamp(int(entry.last_used), timezone.utc),
+        _date(entry.last_used),
         entry.in_use,
         entry.complete,
         entry.details.get("python"),
@@ -131,101 +129,19 @@ def _public(entry: "_Listed") -> StoredEnv:
     )
 
 
-@dataclass(frozen=True)
-class _Listed:
-    """An entry as it stands. One that is not `complete` is being built, or was left by a kill or by damage."""
-
-    slot: Slot
-    complete: bool
-    size: int
-    last_used: float
-    in_use: bool
-    needs: frozenset[str]
-    details: Mapping[str, Any]
+def _caches(parts: Iterable[Part]) -> list[StoredEnv]:
+    """One row for each kind."""
+    kinds: dict[str, list[Part]] = {}
+    for part in parts:
+        kinds.setdefault(part.cache.kind, []).append(part)
+    return [_cache(kind, kinds[kind]) for kind in sorted(kinds)]
 
 
-def list_entries(store: Store) -> list[_Listed]:
-    """The entries of the user's own store, the most recently used first."""
-    slots = [slot for key in _names_in(store.own("entries")) for slot in Slot.all_in(store.own("entries", key))]
-    return sorted((_describe(store, slot) for slot in slots), key=lambda entry: -entry.last_used)
+def _cache(kind: str, parts: Sequence[Part]) -> StoredEnv:
+    folder = Path(parts[0].cache.folder)
+    size, used = sum(part.size for part in parts), max(part.last_used for part in parts)
+    return StoredEnv(folder, size, _date(used), any(part.in_use for part in parts), True, None, None, (), kind)
 
 
-def prune_entries(store: Store, *, unused_for: float | None, max_size: int | None, dry_run: bool) -> list[_Listed]:
-    """Remove leftovers, entries unused for that many seconds, and then the least recently used down to `max_size`."""
-    cutoff = None if unused_for is None else time.time() - unused_for
-    remaining = {entry.slot.path: entry for entry in reversed(list_entries(store))}
-    total = sum(entry.size for entry in remaining.values())
-    removed: list[_Listed] = []
-    while True:  # removing an entry may free one that it needed
-        needed = {path for entry in remaining.values() for path in entry.needs}
-        before = len(removed)
-        for entry in sorted(remaining.values(), key=lambda entry: entry.complete):
-            stale = unused_for == 0 or (cutoff is not None and entry.last_used <= cutoff)
-            unwanted = not entry.complete or stale or (max_size is not None and total > max_size)
-            free = not entry.in_use and entry.slot.path not in needed
-            if unwanted and free and (dry_run or _remove(store, entry)):
-                removed.append(remaining.pop(entry.slot.path))
-                total -= entry.size
-        if len(removed) == before:
-            break
-    if not dry_run:
-        for folder in (*_temporary_folder(), store.own("pins"), store.own("requests")):
-            remove_leftovers(folder)
-    if cutoff is not None and not dry_run:
-        _forget_shortcuts(store, cutoff)
-    return removed
-
-
-def _describe(store: Store, slot: Slot) -> _Listed:
-    header = slot.read_header()
-    size = header["size"] if header else _size_on_disk(slot.path)
-    needs, details = (header["needs"].values(), header.get("details", {})) if header else ((), {})
-    return _Listed(
-        slot, bool(header), size, _modified(slot.lease), store.locks.is_held(slot.lease), frozenset(needs), details
-    )
-
-
-def _remove(store: Store, entry: _Listed) -> bool:
-    with store.locks.if_free(entry.slot.lease) as free:
-        if not free or (entry.last_used and _modified(entry.slot.lease) != entry.last_used):  # used since it was listed
-            return False
-        entry.slot.clear()
-        return True
-
-
-def _forget_shortcuts(store: Store, cutoff: float) -> None:
-    """Drop old records that only save time. Remembered pins stay: they decide what a request means."""
-    for kind in ("requests", "notes", "downloads"):
-        for name in _names_in(store.own(kind)):
-            if not name.startswith(".") and _modified(path := store.own(kind, name)) <= cutoff:
-                remove_tree(path)
-
-
-def _temporary_folder() -> list[str]:
-    try:
-        return [tempfile.gettempdir()]
-    except FileNotFoundError:  # none can be written, as on the full disk that a prune is to clear
-        return []
-
-
-def _names_in(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except FileNotFoundError:
-        return []
-
-
-def _modified(path: str) -> float:
-    try:
-        return os.stat(path).st_mtime
-    except FileNotFoundError:
-        return 0
-
-
-def _size_on_disk(root: str) -> int:
-    size = 0
-    for parent, _, names in os.walk(root):
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                size += os.lstat(os.path.join(parent, name)).st_size
-    return size
+def _date(seconds: float) -> datetime:
+    return datetime.fromtimestamp(int(seconds), timezone.utc)

@@ -16,6 +16,8 @@ from envkit._store.entries import Entry, Notes, Slot, Verify
 from envkit._store.inventory import Inventory
 
 FORMAT = "v1"
+MAX_SIZE = "ENVKIT_MAX_SIZE"
+PACKED_PINS = "packed.zip"
 
 
 class Draft(NamedTuple):
@@ -54,6 +56,21 @@ class Store:
     def everywhere(self, *names: str) -> list[str]:
         """The same path in each store, the user's own first."""
         return [os.path.join(folder, *names) for folder in self._folders]
+
+    def pins(self, name: str) -> Iterator[bytes]:
+        """What each store remembers under this name, the user's own first."""
+        for folder in self.everywhere("pins"):
+            try:
+                with open(os.path.join(folder, name), "rb") as file:
+                    data: bytes | None = file.read()
+            except OSError:
+                data = None
+                if os.path.exists(archive := os.path.join(folder, PACKED_PINS)):
+                    from envkit._store.packed_pins import packed_pins
+
+                    data = packed_pins(archive, name)
+            if data is not None:
+                yield data
 
     def find(self, key: str, verify: Verify) -> Entry | None:
         """Lease and return a sound entry. This writes nothing that it cannot do without."""

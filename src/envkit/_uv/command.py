@@ -16,6 +16,7 @@ from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
 from envkit._model.secrets import usable_url
 from envkit._model.urls import local_path
+from envkit._store.store import MAX_SIZE
 
 # These say how uv works, not what it picks. Any other UV_* would be an input that no key covers.
 _KEPT_VARIABLES = ("UV_NO_CACHE", "UV_CONCURRENT_", "UV_NATIVE_TLS", "UV_SYSTEM_CERTS")
@@ -36,9 +37,14 @@ def _uv_binary() -> str:
 
 
 def uv_cache() -> str:
-    """The folder that `UV_CACHE_DIR` names, or else uv's usual one or, if that cannot be written, one of envkit's."""
+    """The folder that `UV_CACHE_DIR` names, or else uv's usual one.
+
+    It is one of envkit's if that cannot be written, and under a budget, since envkit cannot keep uv's own small.
+    """
     if chosen := caller.environ().get("UV_CACHE_DIR"):
         return caller.abspath(chosen)
+    if caller.environ().get(MAX_SIZE):
+        return cache_folder("uv")
     if sys.platform == "win32":
         usual = os.path.join(caller.environ().get("LOCALAPPDATA", ""), "uv", "cache")
     else:

@@ -19,6 +19,7 @@ from envkit._model.indexes import IndexSettings
 from envkit._model.temporary import temporary_folder
 from envkit._model.threads import Pool
 from envkit._model.urls import url_filename
+from envkit._store.caches import using_caches
 from envkit._uv import messages
 from envkit._uv.access import Access
 from envkit._uv.builds.backend import Builder, MissingModuleError, UnexplainedError, concurrent_builds
@@ -46,6 +47,7 @@ class Installer:
     compile_bytecode: bool = False
     cache: str | None = None  # in place of uv's own
 
+    @using_caches()
     def install(self, packages: Sequence[Package], *, again: bool = False, use_cache: bool = True) -> list[Package]:
         """Install, or install `again`, packages that `Lock.select` has narrowed to one source each.
 

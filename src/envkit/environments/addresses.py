@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-from pathlib import Path
 from typing import NamedTuple
 
 from envkit._locating import Unlocated, look_up, with_files
@@ -29,9 +28,9 @@ def located(request: Request, spec: Spec, lock: Lock, target: Target) -> Located
     if unlocated is None:
         return Located(lock)
     name = digest_of("addresses", *unlocated.meaning(spec.indexes))
-    for path in () if request.refresh else store.everywhere("pins", name):
+    for data in () if request.refresh else store.pins(name):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            return Located(with_files(lock, unlocated, json.loads(Path(path).read_bytes())), name, True)
+            return Located(with_files(lock, unlocated, json.loads(data)), name, True)
     request.require_building()
     found = look_up(unlocated, spec.indexes, request.deadline.remaining("finding the lock's files"))
     if f"={MASK}" not in (text := redact(json.dumps(found))):  # a signed address is a secret, and expires

@@ -5,13 +5,14 @@ import os
 from collections.abc import Sequence
 
 import envkit
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import StrPath
 from envkit._model.lazy import Unpack
 from envkit._model.options import InstallOptions, SpecOptions, reject_unknown
 from envkit._store.entries import Entry, Verify
 from envkit._store.locking import Deadline
-from envkit._store.store import Store
+from envkit._store.store import MAX_SIZE, Store
 from envkit.environments.env import Env
 from envkit.environments.request import Request, recall
 from envkit.environments.smoke import SmokeCommand, parse_smoke, run_smoke
@@ -109,14 +110,19 @@ def ensure_env(
         adopted, passed_over = adopt(request, candidates)
         if adopted:
             return adopted
-    entry = None if refresh else recall(request)
-    if entry is None:
-        with request.store.turn(request.name(here=False), request.deadline):
-            # Of many jobs that start at once, one reads and builds, and the others find its record.
-            entry = None if refresh else recall(request)
-            if entry is None:
-                entry = _prepared(request, passed_over)
-    return _handed_out(entry, request)
+    if max_size := caller.environ().get(MAX_SIZE):
+        from envkit._store.budget import Budget
+
+        return _handed_out(Budget(request.store, max_size).watch(lambda: _stored(request, passed_over)), request)
+    return _handed_out(_stored(request, passed_over), request)
+
+
+def _stored(request: Request, passed_over: "Sequence[envkit.Finding]") -> Entry:
+    if entry := None if request.refresh else recall(request):
+        return entry
+    with request.store.turn(request.name(here=False), request.deadline):
+        # Of many jobs that start at once, one reads and builds, and the others find its record.
+        return (None if request.refresh else recall(request)) or _prepared(request, passed_over)
 
 
 def _prepared(request: Request, passed_over: "Sequence[envkit.Finding]") -> Entry:

@@ -56,7 +56,7 @@ class PinMemory:
         return self.exact() or self._first(self._family)
 
     def _first(self, name: str) -> Pins | None:
-        return next(filter(None, map(_read, self._store.everywhere("pins", name))), None)
+        return next(filter(None, map(_read, self._store.pins(name))), None)
 
     def keep(self, pins: Pins) -> None:
         """Write them, unless the store is read-only."""
@@ -69,9 +69,9 @@ class PinMemory:
                     write_atomically(self._store.own("pins", name), data.encode())
 
 
-def _read(path: str) -> Pins | None:
+def _read(data: bytes) -> Pins | None:
     try:
-        kept = json.loads(Path(path).read_bytes())
+        kept = json.loads(data)
         lock = Lock.parse(text_input(kept["lock"], "the lock", Path(kept["base"], "pins")))
         return Pins(lock, [Input(*fields) for fields in kept["local"]])
     except (OSError, ValueError, KeyError, TypeError, EnvkitError):

@@ -5,12 +5,13 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from envkit._interpreters import Interpreter, find_interpreter, local_target, named_version
 from envkit._model.conda import CondaPackage, storable_address, subdir_of, with_conda_python
 from envkit._model.errors import EnvkitError, error_for, failure
-from envkit._model.files import write_atomically
+from envkit._model.files import decode, write_atomically
 from envkit._model.indexes import IndexSettings
 from envkit._model.layout import python_in
 from envkit._model.options import InstallOptions, Supervision
@@ -22,6 +23,7 @@ from envkit._store.store import Draft
 from envkit.environments.reading import Reading
 from envkit.environments.request import Request
 from envkit.formats.bundle import BundleFile
+from envkit.formats.detection import text_input
 from envkit.formats.lock import Lock
 from envkit.formats.spec import Spec
 
@@ -117,7 +119,7 @@ def _fetch(request: Request, spec: Spec, wanted: PythonVersion | None) -> Entry:
     allowed = None if wanted and wanted.patch is not None else spec.requires_python
     name = digest_of("python", str(wanted), str(allowed or ""), machine.platform, channel)
     with store.turn(name, request.deadline):
-        if remembered := None if request.refresh else _first_readable(store.everywhere("pins", name)):
+        if remembered := None if request.refresh else _first_readable(store.pins(name), store.own("pins", name)):
             return _stored(request, remembered.select(machine).conda, spec.indexes)
         request.require_building()
         logger.info("Looking for Python %s in %s", wanted or allowed, channel)
@@ -130,10 +132,10 @@ def _fetch(request: Request, spec: Spec, wanted: PythonVersion | None) -> Entry:
         return entry
 
 
-def _first_readable(paths: Sequence[str]) -> Lock | None:
-    for path in paths:
+def _first_readable(texts: Iterable[bytes], path: str) -> Lock | None:
+    for text in texts:
         with contextlib.suppress(EnvkitError):
-            if (lock := Lock.read(path)).conda:
+            if (lock := Lock.parse(text_input(decode(text), "the lock", Path(path)))).conda:
                 return lock
     return None
 

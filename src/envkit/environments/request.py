@@ -1,6 +1,7 @@
 """One call of `ensure_env`, and the record that lets the same call find its entry without reading the spec."""
 
 import contextlib
+import hashlib
 import json
 import os
 import sys
@@ -14,7 +15,7 @@ from envkit._model.files import write_atomically
 from envkit._model.options import InstallOptions, SpecOptions
 from envkit._model.secrets import without_logins
 from envkit._store.entries import Entry, Verify
-from envkit._store.inventory import Inventory, digest_of, file_sha256
+from envkit._store.inventory import Inventory, digest_of
 from envkit._store.locking import Deadline
 from envkit._store.store import Draft, Store
 from envkit.environments.inputs import Input
@@ -132,10 +133,7 @@ def pins_in_force(store: Store, names: Iterable[str]) -> list[str]:
     """Each name of remembered pins and then their hash, which a refresh through any other request may change."""
 
     def hash_of(name: str) -> str:
-        for path in store.everywhere("pins", name):
-            with contextlib.suppress(OSError):
-                return file_sha256(path)
-        return ""
+        return next((hashlib.sha256(data).hexdigest() for data in store.pins(name)), "")
 
     return [text for name in names for text in (name, hash_of(name))]
 

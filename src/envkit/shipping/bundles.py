@@ -24,6 +24,7 @@ from envkit._model.target import PythonVersion, Target
 from envkit._model.temporary import temporary_folder
 from envkit._model.text import counted, join_words
 from envkit._remote import output_file
+from envkit._store.caches import using_caches
 from envkit.formats.bundle import CONDA_LOCK, PYLOCK, CondaRole, write_bundle
 from envkit.formats.conda_lock import conda_lock
 from envkit.formats.detection import Format, sniff
@@ -74,6 +75,7 @@ def bundle(
     return Path(redact(os.fspath(output)))
 
 
+@using_caches()
 def _write(loaded: Spec, path: Path, target: Target | None, python: StrPath | None, fetch_python: bool) -> None:
     asked = local_target(python).python if python is not None else target.asked_python if target else None
     machine = _machine(loaded, target, asked)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from envkit._model.folders import cache_folder
 from envkit._model.temporary import remove_tree, temporary_folder
+from envkit._store.caches import mark_used
 from envkit._store.inventory import file_sha256
 from envkit._store.locking import Deadline
 from envkit._store.store import Store
@@ -54,9 +55,10 @@ class WheelCache:
         for folder in sorted(Path(self._store.own("wheels", source)).glob(f"{key}-*")):
             with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
                 note = json.loads((folder / _NOTE).read_bytes())
-                if holds(note["against"]) and file_sha256(str(folder / note["file"])) == note["sha256"]:
-                    os.utime(folder)
-                    return Built(folder / note["file"], note["sha256"])
+                if holds(note["against"]):
+                    mark_used(folder)
+                    if file_sha256(str(folder / note["file"])) == note["sha256"]:
+                        return Built(folder / note["file"], note["sha256"])
         return None
 
     def keep(self, source: str, key: str, file: Path, against: Against) -> Built:
