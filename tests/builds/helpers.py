@@ -1,4 +1,6 @@
+import os
 import re
+import shutil
 import subprocess
 import tarfile
 import textwrap
@@ -52,3 +54,8 @@ def commit(folder):
 
 def value(env, module="alpha"):
     return output(env, f"import {module}; print({module}.value)")
+
+
+def drop_environments():
+    """As `prune(all=True)`, but the built wheels stay."""
+    shutil.rmtree(Path(os.environ["ENVKIT_STORE"], "v1", "entries"), ignore_errors=True)

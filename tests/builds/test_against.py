@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from envkit import Target, bundle, capture, explain, prune, resolve
-from tests.builds.helpers import buildable, builds, commit, publish, value
+from envkit import Target, bundle, capture, explain, resolve
+from tests.builds.helpers import buildable, builds, commit, drop_environments, publish, value
 from tests.environments.helpers import ensured, refusal, site, version, write
 from tests.support.machine import codes, envkit, python
 
@@ -154,5 +154,5 @@ def test_a_captured_lock_builds_it_as_it_was_built(index, engine):
         subprocess.run([*uv, "pip", "install", "--python", "env", "-i", index.url, *arguments], check=True)
     capture("./env").write("pylock.toml")
     assert value(ensured("pylock.toml")) == "1.0"
-    prune(all=True)
+    drop_environments()
     assert value(ensured(bundle("pylock.toml", "job.envkit"))) == "1.0"

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import virtualenv
 
-from envkit import prune, resolve
+from envkit import resolve
 from envkit._model.trees import source_files
-from tests.builds.helpers import buildable, builds, commit, git
+from tests.builds.helpers import buildable, builds, commit, drop_environments, git
 from tests.environments.helpers import ensured, output, pause, site, version, wait_for, write
 
 SETUPTOOLS = {"find_links": Path(virtualenv.__file__).parent / "seed/wheels/embed"}
@@ -47,7 +47,7 @@ def test_editable_projects_of_one_name_keep_their_own_code_and_binaries():
         (project / "src/alpha/__init__.py").write_text(f"__version__ = {name!r}")
     assert [version(ensured([f"-e ./{name}"])) for name in ("one", "two")] == ["one", "two"]
     os.unlink("one/src/alpha/fast.so")
-    prune(all=True)
+    drop_environments()
     assert version(ensured(["-e ./one"])) == "one"
     assert os.path.exists("one/src/alpha/fast.so")
 
@@ -97,7 +97,7 @@ def test_a_version_that_comes_from_git_follows_it():
     for tag in ("1.5", "2.5"):
         git("project", "commit", "--allow-empty", "-qm", "Release")
         git("project", "tag", tag)
-        prune(all=True)
+        drop_environments()
         assert output(ensured(["./project"]), "from alpha._version import version; print(version)") == tag
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from envkit import bundle, prune, resolve
-from tests.builds.helpers import buildable, builds, commit, git, publish, value
+from envkit import bundle, resolve
+from tests.builds.helpers import buildable, builds, commit, drop_environments, git, publish, value
 from tests.environments.helpers import ensured, files_holding, pause, refusal, started, version, wait_for, write
 
 
@@ -35,7 +35,7 @@ def test_one_build_serves_a_lock_an_install_and_a_bundle_until_it_is_damaged(ind
     assert builds() == ["alpha"]
     [wheel] = Path.home().glob(".cache/envkit/builds/**/*.whl")
     wheel.write_bytes(wheel.read_bytes()[:100])
-    prune(all=True)
+    drop_environments()
     assert (version(ensured(lock)), builds()) == ("1.0", ["alpha"] * 2)
 
 
@@ -68,7 +68,7 @@ def test_a_wheel_serves_only_under_the_same_build_variables(index, monkeypatch, 
     for setting in ("7.0", "9.0", "7.0"):
         monkeypatch.setenv(variable, setting)
         monkeypatch.setenv("MAX_JOBS", str(len(builds())))
-        prune(all=True)
+        drop_environments()
         assert value(ensured(["alpha"])) == setting
     assert len(builds()) == 2
 

@@ -79,7 +79,7 @@ def test_a_fork_during_a_prune_holds_nothing(kind, monkeypatch):
             patch.setattr(Slot, "clear", forking(clear))
             patch.setattr(locking, "_lock", forking(lock))
             assert len(prune(all=True)) == 1
-        assert len(children) == 3
+        assert len(children) == 5  # listing, locking, clearing, and the removal of two lock files
         assert obtain(deadline=Deadline(60)).path.endswith("0")
     finally:
         for child in children:
