@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from envkit._cli.fingerprints import judging_options
-from envkit._cli.options import ANY_PATH, json_option
+from envkit._cli.options import ANY_PATH, json_option, worker_options
 from envkit._cli.output import finish, working
 
 if TYPE_CHECKING:
@@ -16,22 +16,12 @@ if TYPE_CHECKING:
 @click.command("compare")
 @click.argument("expected", type=ANY_PATH)
 @click.argument("actual", nargs=-1, type=ANY_PATH)
-@click.option("--ssh", "hosts", multiple=True, metavar="HOST", help="A worker to reach with your ssh client.")
-@click.option("--ssh-config", type=click.Path(exists=True), metavar="FILE", help="Use this in place of ~/.ssh/config.")
-@click.option("--via", multiple=True, metavar="PREFIX", help="A command that reaches workers, such as 'srun -N4'.")
+@worker_options
 @click.option("--ray", metavar="ADDRESS", help="Every node of this Ray cluster.")
 @click.option("--dask", metavar="ADDRESS", help="Every worker of this Dask scheduler.")
 @click.option(
     "--worker-python", metavar="PATH", help="The workers' interpreter (default: python3, or the worker's own)."
 )
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, 1_000_000, min_open=True),
-    default=300,
-    metavar="SECONDS",
-    help="The time limit of each probe (default: 300).",
-)
-@click.option("--jobs", type=click.IntRange(1), default=16, metavar="N", help="Commands at a time (default: 16).")
 @judging_options
 @json_option
 def compare_command(
@@ -42,22 +32,23 @@ def compare_command(
     Each is a fingerprint file, an interpreter or an environment's folder; EXPECTED may also be a lock. With no ACTUAL
     and no workers, compare the environment that envkit runs in.
     """
-    from envkit._transport.routes import unique_names
+    from envkit._transport.routes import routes_to, unique_names
     from envkit.environments.comparing import compare_workers, fingerprint, load_all, load_expected
 
-    remote = reach["hosts"] or reach["via"] or reach["ray"] is not None or reach["dask"] is not None
+    remote = reach["ssh"] or reach["via"] or reach["ray"] is not None or reach["dask"] is not None
     if reach["worker_python"] is not None and not remote:
         raise click.UsageError("--worker-python goes with --ssh, --via, --ray or --dask")
     with working(as_json=as_json):
         head = load_expected(expected, quick=reach["quick"])
         local = load_all(actual if actual or remote else [fingerprint(quick=reach["quick"])], quick=reach["quick"])
         answers = unique_names([*local.items(), *(_remote_answers(**reach) if remote else ())])
-        report = compare_workers(head, answers, strict=strict, ignore=ignore)
+        routes = routes_to(reach["ssh"], reach["via"], reach["ssh_config"])
+        report = compare_workers(head, answers, strict=strict, ignore=ignore, routes=routes)
     finish(report, as_json=as_json)
 
 
 def _remote_answers(
-    hosts: tuple[str, ...],
+    ssh: tuple[str, ...],
     ssh_config: str | None,
     via: tuple[str, ...],
     ray: str | None,
@@ -70,7 +61,7 @@ def _remote_answers(
     from envkit.integrations.ssh import probe_hosts, probe_via
 
     options: dict[str, Any] = {"python": worker_python, "quick": quick, "timeout": timeout}
-    answers = [*probe_hosts(hosts, jobs=jobs, config=ssh_config, **options).items()]
+    answers = [*probe_hosts(ssh, jobs=jobs, config=ssh_config, **options).items()]
     answers += probe_via(*via, jobs=jobs, **options).items()
     for system, address in (("ray", ray), ("dask", dask)):
         if address is not None:

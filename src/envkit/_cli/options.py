@@ -31,6 +31,20 @@ store_option = click.option(
     "--store", type=click.Path(), metavar="DIR", help="The store (default: ENVKIT_STORE, or your cache folder)."
 )
 
+worker_options = combined(
+    click.option("--ssh", multiple=True, metavar="HOST", help="A worker to reach with your ssh client."),
+    click.option("--ssh-config", type=click.Path(exists=True), metavar="FILE", help="Use this for ~/.ssh/config."),
+    click.option("--via", multiple=True, metavar="PREFIX", help="A command that reaches workers, such as 'srun -N4'."),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0, 1_000_000, min_open=True),
+        default=300,
+        metavar="SECONDS",
+        help="How long to wait for a worker (default: 300).",
+    ),
+    click.option("--jobs", type=click.IntRange(1), default=16, metavar="N", help="Commands at a time (default: 16)."),
+)
+
 selection_options = combined(
     click.option("--extra", "extras", multiple=True, metavar="NAME", help="Include an extra of a project or lock."),
     click.option("--group", "groups", multiple=True, metavar="NAME", help="Include a dependency group."),

@@ -6,7 +6,7 @@ import json
 import logging
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
@@ -64,6 +64,16 @@ def finish(report: "Report", *, as_json: bool) -> NoReturn:
     if as_json or not _is_quiet() or any(finding.severity != "info" for finding in report.findings):
         show_report(report, as_json=as_json)
     sys.exit(report.exit_status)
+
+
+def end_if_silent(answers: Mapping[str, object]) -> None:
+    """After the other workers' results, name those whose answer is a string, the reason for none, and end with 3."""
+    from envkit._model.report import Report
+    from envkit.fingerprints.reports import no_answer
+
+    if silent := [no_answer(name, answer) for name, answer in answers.items() if isinstance(answer, str)]:
+        show_report(report := Report(silent), to_stderr=True)
+        sys.exit(report.exit_status)
 
 
 @contextlib.contextmanager

@@ -18,11 +18,15 @@ _HOST = re.compile(r"(ssh://)?(\w[\w.@+-]*@)?(\w[\w.:%+-]*|::[\w.:%]*|\[[\w.:%]+
 
 
 class Route(NamedTuple):
-    """The words that go before a command. A route to one known `host` bears its name; a launcher may reach many."""
+    """The words that go before a command. A route to one known `host` bears its name; a launcher may reach many.
+
+    `flags` name the route on envkit's command line.
+    """
 
     name: str
     words: tuple[str, ...] = ()
     host: bool = False
+    flags: tuple[str, ...] = ()
 
     def command(self, *words: str) -> list[str]:
         """The command line that runs `words` on the worker, each as one word."""
@@ -42,13 +46,21 @@ def ssh_routes(hosts: Iterable[str], config: StrPath | None = None) -> list[Rout
         if not _HOST.fullmatch(host):
             raise bad_input(repr(host), "not a host name", "write HOST, USER@HOST, ssh://HOST:PORT or an ssh alias")
     client = ["ssh", *(["-F", os.fspath(config)] if config else []), "-T", "-o", "BatchMode=yes", "--"]
-    return [Route(host, (*client, host), host=True) for host in names]
+    flags = [f"--ssh-config {shlex.quote(os.fspath(config))}"] if config else []
+    return [Route(host, (*client, host), True, (*flags, f"--ssh {shlex.quote(host)}")) for host in names]
 
 
 def via_routes(prefixes: Iterable[Prefix]) -> list[Route]:
     """One route for each launcher, such as "srun -N4". Text is split as a shell would split it."""
     launchers = map(_words, [prefixes] if isinstance(prefixes, str) else prefixes)
-    return [Route(_label(words), tuple(words)) for words in launchers]
+    return [
+        Route(_label(" ".join(words)), tuple(words), flags=(f"--via {shlex.quote(_label(shlex.join(words)))}",))
+        for words in launchers
+    ]
+
+
+def routes_to(ssh: Iterable[str], via: Iterable[Prefix], ssh_config: StrPath | None = None) -> list[Route]:
+    return [*ssh_routes(ssh, ssh_config), *via_routes(via)]
 
 
 def worker_python(python: StrPath | None) -> str:
@@ -87,9 +99,9 @@ def _words(prefix: Prefix) -> list[str]:
     return words
 
 
-def _label(words: list[str]) -> str:
+def _label(command: str) -> str:
     """The command as a worker's name, without the values that it sets, since one may be a secret."""
-    text = redact(" ".join(words))
+    text = redact(command)
     return re.sub(
         r"(?i)(\S*(?:token|passw|secret|key|credential|auth)[\w-]*=|--(?:token|password) )\S+", r"\1****", text
     )

@@ -8,10 +8,11 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from io import BufferedReader
+from itertools import chain
 from typing import IO, Generic, TypeVar, cast
 
 from envkit._model import caller
@@ -92,7 +93,8 @@ class Sessions(Generic[Answer]):
     """Commands that all get the same input. Leaving the block ends those that still run, as after Ctrl-C.
 
     Each worker prints `FRAME id kind text|` lines, as the probe's `answer` does. `parse` turns one worker's text into
-    its answer, or into the reason, as a string, that it is none. With `patient`, `timeout` counts from the last line.
+    its answer, or into the reason, as a string, that it is none. With `patient`, `timeout` counts from the last line
+    printed or the last input taken.
     """
 
     def __init__(
@@ -114,8 +116,11 @@ class Sessions(Generic[Answer]):
     def __exit__(self, *_: object) -> None:
         self._closed.set()
 
-    def ask(self, command: Sequence[str]) -> list[tuple[str, Answer | str]]:
-        """Each worker's host name with its answer. A failure that no one worker accounts for has an empty name."""
+    def ask(self, command: Sequence[str], more: Iterable[bytes] = ()) -> list[tuple[str, Answer | str]]:
+        """Each worker's host name with its answer. A failure that no one worker accounts for has an empty name.
+
+        `more` follows the input that all get. It is read only as fast as the command takes it.
+        """
         if self._closed.is_set():
             return [("", "interrupted")]
         pipe = subprocess.PIPE
@@ -136,7 +141,7 @@ class Sessions(Generic[Answer]):
         threads = [
             threading.Thread(target=replies.read, args=(process.stdout, "out"), daemon=True),
             threading.Thread(target=replies.read, args=(process.stderr, "err"), daemon=True),
-            threading.Thread(target=self._send, args=(process.stdin,), daemon=True),
+            threading.Thread(target=self._send, args=(process.stdin, more, replies), daemon=True),
         ]
         for thread in threads:
             thread.start()
@@ -157,9 +162,11 @@ class Sessions(Generic[Answer]):
             answers.append(("", reason))
         return answers
 
-    def _send(self, stdin: IO[bytes]) -> None:
+    def _send(self, stdin: IO[bytes], more: Iterable[bytes], replies: _Replies[Answer]) -> None:
         with contextlib.suppress(OSError), stdin:
-            stdin.write(self._source)
+            for chunk in chain([self._source], more):
+                stdin.write(chunk)
+                replies.heard = time.monotonic()
 
     def _wait(
         self, process: "subprocess.Popen[bytes]", replies: _Replies[Answer], reader: threading.Thread

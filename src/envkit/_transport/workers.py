@@ -30,12 +30,27 @@ def ask_workers(
     holds for each route, and `environ` for the commands started on this machine. With `patient`, each sign of
     life from a worker starts the time anew.
     """
-    if not (timeout > 0 and jobs > 0):
-        raise bad_input("timeout and jobs", "each must be above zero")
+    require_limits(timeout, jobs)
     if routes and routes[0].words:
         logger.info("probing workers through %s", routes[0].words[0])
-    with Pool(jobs) as pool, Sessions(source, parse, timeout, environ, patient) as sessions:
-        replies = list(pool.map(sessions.ask, [route.command(*command) for route in routes]))
+    sessions = Sessions(source, parse, timeout, environ, patient)
+    return visit_workers(routes, lambda route: sessions.ask(route.command(*command)), sessions, jobs)
+
+
+def require_limits(timeout: float, jobs: int) -> None:
+    if not (timeout > 0 and jobs > 0):
+        raise bad_input("timeout and jobs", "each must be above zero")
+
+
+def visit_workers(
+    routes: Sequence[Route],
+    visit: Callable[[Route], list[tuple[str, Answer | str]]],
+    sessions: Sessions[Answer],
+    jobs: int,
+) -> dict[str, Answer | str]:
+    """`ask_workers`, where `visit` may ask `sessions` several times along a route, and returns the last answers."""
+    with Pool(jobs) as pool, sessions:
+        replies = list(pool.map(visit, routes))
     named = []
     for route, answers in zip(routes, replies, strict=True):
         if route.host:  # once a host has answered in full, how its shell ends is of no account

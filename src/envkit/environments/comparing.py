@@ -2,9 +2,11 @@
 
 import os
 import re
+import shlex
 import sys
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Union
 
 import envkit
@@ -13,7 +15,7 @@ from envkit._model.files import StrPath
 from envkit._model.report import Finding, Report
 from envkit._model.secrets import redact
 from envkit._model.urls import is_address
-from envkit._transport.routes import unique_names
+from envkit._transport.routes import Route, unique_names
 from envkit.environments.env import Env
 from envkit.fingerprints import Fingerprint
 from envkit.fingerprints.fingerprint import SIZE_LIMIT, parse_fingerprint
@@ -22,6 +24,8 @@ from envkit.formats.detection import Format, downloaded_input, is_program, open_
 
 Actual = Fingerprint | Env | StrPath
 Expected = Union[Actual, "envkit.Lock"]
+
+_MOST_FLAGS = 16
 
 
 def fingerprint(python: StrPath | None = None, *, quick: bool = False) -> Fingerprint:
@@ -80,10 +84,12 @@ def compare_workers(
     strict: bool = False,
     ignore: Iterable[str] = (),
     optional: Collection[str] = (),
+    routes: Sequence[Route] | None = (),
 ) -> Report:
     """The report for workers that have been asked: each has given its fingerprint, or a reason for giving none.
 
-    A worker may lack the `optional` packages.
+    A worker may lack the `optional` packages. `routes` led to the workers, and go into the `push` command that the
+    fixes offer; with None they offer none.
     """
     from envkit.fingerprints.context import commands, context_differences
     from envkit.fingerprints.identity import identity_differences
@@ -100,7 +106,19 @@ def compare_workers(
     def context(worker: Fingerprint) -> Iterable[Finding]:
         return context_differences(head, worker) if isinstance(head, Fingerprint) else commands({}, worker.context)
 
-    return grouped_report(answers, identity, context, strict=strict, ignore=ignored_codes(ignore))
+    push = None if routes is None else partial(_push_command, head, routes)
+    return grouped_report(answers, identity, context, strict=strict, ignore=ignored_codes(ignore), push=push)
+
+
+def _push_command(head: "Fingerprint | envkit.Lock", routes: Sequence[Route], workers: list[str]) -> str:
+    hosts = {route.name: route for route in routes if route.host}
+    named = [hosts[name] for name in workers if name in hosts]
+    launchers = [route for route in routes if not route.host]
+    if len(named) < len(workers):
+        named += [route for route in launchers if route.name in workers] or launchers
+    flags = dict.fromkeys(flag for route in named for flag in route.flags)
+    spec = head.context["machine"]["prefix"] if isinstance(head, Fingerprint) else head.name
+    return f"envkit push {shlex.quote(spec)} {' '.join(flags) if 0 < len(flags) <= _MOST_FLAGS else '--ssh HOST...'}"
 
 
 def ignored_codes(ignore: Iterable[str]) -> set[str]:

@@ -57,16 +57,31 @@ def _how(head: str | None, worker: str | None) -> str:
 
 Check = Callable[[Fingerprint], Iterable[Finding]]
 
+_PUSH_MENDS = ("package-", "python-", "editable-source", "stray-file")
 _NO_ANSWER_FIXES = (
     "check that the worker can be reached, and that it runs Python 3.6 or later",
     "name its interpreter with --worker-python, or allow more time with --timeout",
 )
 
 
+def no_answer(name: str, reason: str, *fixes: str) -> Finding:
+    fixes = fixes or ("check that the worker can be reached with no question asked, or allow more time with --timeout",)
+    return error("worker-unreachable", name, [f"{name} did not answer: {reason}"], *fixes)
+
+
 def grouped_report(
-    answers: Mapping[str, Answer], identity: Check, context: Check, *, strict: bool, ignore: Collection[str]
+    answers: Mapping[str, Answer],
+    identity: Check,
+    context: Check,
+    *,
+    strict: bool,
+    ignore: Collection[str],
+    push: Callable[[list[str]], str] | None = None,
 ) -> Report:
-    """`identity` is asked once for each digest, and `context` for each worker."""
+    """`identity` is asked once for each digest, and `context` for each worker.
+
+    `push` gives the command that sends the environment to some workers, which is a fix for most differences.
+    """
     holders: dict[Finding, list[str]] = {}
     differences: dict[str, list[Finding]] = {}
     # Workers are alike if they have one digest and the same errors beside it, such as a system library that is missing.
@@ -75,7 +90,7 @@ def grouped_report(
     for name, answer in answers.items():
         if isinstance(answer, str):
             silent.append(name)
-            findings = [error("worker-unreachable", name, [f"{name} did not answer: {answer}"], *_NO_ANSWER_FIXES)]
+            findings = [no_answer(name, answer, *_NO_ANSWER_FIXES)]
         else:
             if answer.digest not in differences:
                 differences[answer.digest] = list(identity(answer))
@@ -88,9 +103,20 @@ def grouped_report(
         for finding in findings:
             holders.setdefault(finding, []).append(name)
 
+    mended = {one for one in holders if one.severity == "error" and one.code.startswith(_PUSH_MENDS)}
+    mended = {one for one in mended if one.code not in ignore}
+    drifted = {name for one in mended for name in holders[one]}
+    command = push([name for name in answers if name in drifted]) if push and mended else ""
+    command += " --fetch-python" if command and any(one.code.startswith("python-") for one in mended) else ""
+
     def with_workers(finding: Finding) -> Finding:
+        if command and finding in mended:
+            fixes = (*finding.fixes, one_line(f"or send the head's environment to the workers: `{command}`"))
+        else:
+            fixes = finding.fixes
         named = len(answers) > 1 and finding.code != "worker-unreachable"
-        return replace(finding, message=f"{finding.message}\non: {some(holders[finding])}") if named else finding
+        message = f"{finding.message}\non: {some(holders[finding])}" if named else finding.message
+        return replace(finding, message=message, fixes=fixes)
 
     matching = sum(len(names) for (_, errors), names in alike.items() if not errors)
     differing = [names for (_, errors), names in alike.items() if any(f.code not in ignore for f in errors)]

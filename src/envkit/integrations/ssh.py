@@ -44,7 +44,7 @@ def compare_hosts(
     """
     head = load_expected(expected, quick=quick)
     answers = probe_hosts(hosts, python=python, quick=quick, timeout=timeout, jobs=jobs, config=config)
-    return compare_workers(head, answers, strict=strict, ignore=ignore)
+    return compare_workers(head, answers, strict=strict, ignore=ignore, routes=ssh_routes(answers, config))
 
 
 def compare_via(
@@ -74,7 +74,7 @@ def compare_via(
     """
     head = load_expected(expected, quick=quick)
     answers = probe_via(*prefixes, python=python, quick=quick, timeout=timeout, jobs=jobs)
-    return compare_workers(head, answers, strict=strict, ignore=ignore)
+    return compare_workers(head, answers, strict=strict, ignore=ignore, routes=via_routes(prefixes))
 
 
 def probe_hosts(
