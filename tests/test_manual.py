@@ -98,7 +98,8 @@ def test_each_public_function_has_an_example():
 
 def test_the_options_that_integrations_pass_on_are_those_of_ensure_env():
     own = [one.name for one in inspect.signature(envkit.ensure_env).parameters.values() if one.kind is one.KEYWORD_ONLY]
-    assert {*own, *envkit.SpecOptions.__annotations__} == set(envkit.EnsureOptions.__annotations__)
+    in_this_process = {"cancel", "on_event", "cwd", "variables"}
+    assert {*own, *envkit.SpecOptions.__annotations__} == {*envkit.EnsureOptions.__annotations__, *in_this_process}
 
 
 def test_the_version_is_the_distributions():

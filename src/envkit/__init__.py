@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     from envkit._interpreters import Interpreter, find_interpreter
     from envkit._model.conda import CondaDependency, CondaPackage
     from envkit._model.errors import EnvkitError, InputError, UndeterminedError
+    from envkit._model.events import DownloadEvent, Event, OutputEvent, PackageEvent, PhaseEvent, WaitEvent
     from envkit._model.options import EnsureOptions, SpecOptions
     from envkit._model.releases import File
     from envkit._model.report import Edit, Finding, Fix, Report
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from envkit.diagnosis import explain, explain_log
     from envkit.diagnosis.matrix import wheel_matrix
     from envkit.environments import Env, StoredEnv, compare, ensure_env, fingerprint, list_envs, prune
+    from envkit.environments.async_processes import AsyncProcess
+    from envkit.environments.asynchronous import ensure_env_async
+    from envkit.environments.processes import Process
     from envkit.fingerprints import Fingerprint
     from envkit.formats.lock import Lock
     from envkit.formats.reading import read_spec
@@ -27,12 +31,15 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "AsyncProcess",
     "CondaDependency",
     "CondaPackage",
+    "DownloadEvent",
     "Edit",
     "EnsureOptions",
     "Env",
     "EnvkitError",
+    "Event",
     "File",
     "Finding",
     "Fingerprint",
@@ -40,6 +47,10 @@ __all__ = [
     "InputError",
     "Interpreter",
     "Lock",
+    "OutputEvent",
+    "PackageEvent",
+    "PhaseEvent",
+    "Process",
     "PythonVersion",
     "Report",
     "Requirement",
@@ -49,12 +60,14 @@ __all__ = [
     "StoredEnv",
     "Target",
     "UndeterminedError",
+    "WaitEvent",
     "bundle",
     "capture",
     "check_lock",
     "compare",
     "doctor",
     "ensure_env",
+    "ensure_env_async",
     "explain",
     "explain_log",
     "find_interpreter",
@@ -76,6 +89,7 @@ if not TYPE_CHECKING:
             "_interpreters": ["Interpreter", "find_interpreter"],
             "_model.conda": ["CondaDependency", "CondaPackage"],
             "_model.errors": ["EnvkitError", "InputError", "UndeterminedError"],
+            "_model.events": ["DownloadEvent", "Event", "OutputEvent", "PackageEvent", "PhaseEvent", "WaitEvent"],
             "_model.options": ["EnsureOptions", "SpecOptions"],
             "_model.releases": ["File"],
             "_model.report": ["Edit", "Finding", "Fix", "Report"],
@@ -84,6 +98,9 @@ if not TYPE_CHECKING:
             "diagnosis": ["explain", "explain_log"],
             "diagnosis.matrix": ["wheel_matrix"],
             "environments": ["Env", "StoredEnv", "compare", "ensure_env", "fingerprint", "list_envs", "prune"],
+            "environments.async_processes": ["AsyncProcess"],
+            "environments.asynchronous": ["ensure_env_async"],
+            "environments.processes": ["Process"],
             "fingerprints": ["Fingerprint"],
             "formats.lock": ["Lock"],
             "formats.reading": ["read_spec"],

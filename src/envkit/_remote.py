@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import requests
 
 from envkit._index.session import Session
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import MEGABYTE, StrPath, not_replaceable
 from envkit._model.indexes import IndexSettings
@@ -111,7 +112,7 @@ def _is_replaceable(path: str, is_kind: Callable[[str], bool]) -> bool:
 
 
 def _default_settings() -> IndexSettings:
-    return IndexSettings(cert=os.environ.get("PIP_CERT") or os.environ.get("REQUESTS_CA_BUNDLE"))
+    return IndexSettings(cert=caller.environ().get("PIP_CERT") or caller.environ().get("REQUESTS_CA_BUNDLE"))
 
 
 def _scheme(address: str) -> str:

@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from envkit._cli.progress import Progress
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input, failure
-from envkit._model.secrets import redact
 from envkit._model.text import printable
 
 if TYPE_CHECKING:
-    from rich.status import Status
-
     from envkit._model.report import Report
 
 REFUSED = 78  # EX_CONFIG: the command that `run` or `guard` was given never started
@@ -82,11 +81,11 @@ def working(*, as_json: bool = False, status: int | None = None) -> Iterator[Non
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    logger, progress = logging.getLogger("envkit"), _Progress()
+    logger, progress = logging.getLogger("envkit"), Progress()
     logger.addHandler(progress)
     logger.setLevel(logging.WARNING if _is_quiet() else logging.INFO)
     try:
-        with contextlib.closing(progress):
+        with contextlib.closing(progress), _telling(progress):
             try:
                 yield
             except OSError as error:  # what no part could foresee, such as a temporary folder that is full
@@ -106,31 +105,10 @@ def working(*, as_json: bool = False, status: int | None = None) -> Iterator[Non
         logger.removeHandler(progress)
 
 
-class _Progress(logging.Handler):
-    """A spinner with the current step on a terminal; one plain line a step elsewhere."""
+def _telling(progress: Progress) -> contextlib.AbstractContextManager[None]:
+    """A block whose events are drawn, if there is a terminal to draw them on."""
+    if _is_quiet() or not progress.on_terminal:
+        return contextlib.nullcontext()
+    from envkit._model.supervisor import Supervisor
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._spinner: Status | None = None
-
-    def emit(self, record: logging.LogRecord) -> None:
-        line = printable(redact(record.getMessage()))
-        if self._spinner is None and not sys.stderr.isatty():  # a spinner puts its own stream in place
-            click.echo(f"envkit: {line}", err=True)
-            return
-        from rich.console import Console
-        from rich.text import Text
-
-        if self._spinner is None:
-            self._spinner = Console(stderr=True).status("")
-            self._spinner.start()
-        if record.levelno > logging.INFO or hasattr(record, "lasting"):
-            self._spinner.console.print(Text(line), soft_wrap=True)
-        else:
-            self._spinner.update(Text(line))
-
-    def close(self) -> None:
-        if self._spinner is not None:
-            self._spinner.stop()
-            self._spinner = None
-        super().close()
+    return caller.Call(supervisor=Supervisor(None, on_event=progress.on_event))

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envkit._conda.child import call, require_extra
+from envkit._model import caller
 from envkit._model.conda import CondaPackage, storable_address
 from envkit._model.errors import failure
+from envkit._model.events import PackageEvent, tell
 from envkit._model.folders import default_store
 from envkit._model.indexes import IndexSettings
 from envkit._model.text import counted
@@ -41,34 +43,29 @@ def install_conda(
     """
     require_extra("rattler", "installing conda packages")
     logger.info("Installing %s", counted(len(packages), "conda package"))
+    for package in packages:
+        tell(PackageEvent(package.name, package.version, "planned"))
     scratch = f"{prefix}.unpacked"
     os.makedirs(scratch, exist_ok=True)
     try:
-        damaged = call(_install, packages, prefix, settings, archives, folder=scratch, timeout=timeout, locks=locks)
+        files = (
+            [archives / one.filename for one in packages]
+            if archives
+            else fetch_archives(packages, settings, Path(scratch))
+        )
+        call(_install, packages, files, prefix, folder=scratch, timeout=timeout, locks=locks)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    for path in damaged:
-        logger.warning("The cached %s was damaged, and was downloaded again", path)
+    for package in packages:
+        tell(PackageEvent(package.name, package.version, "installed"))
 
 
-def _install(
-    packages: Sequence[CondaPackage], prefix: str, settings: IndexSettings, archives: Path | None
-) -> list[Path]:
+def _install(packages: Sequence[CondaPackage], files: Sequence[Path], prefix: str) -> None:
     import asyncio
 
-    damaged = []
-    if archives:
-        files = [archives / package.filename for package in packages]
-    else:
-        files = [cached_path(package) for package in packages]
-        wanted = [package for package, file in zip(packages, files, strict=True) if not is_sound(file, package)]
-        damaged = [path for path in map(cached_path, wanted) if os.path.exists(path)]
-        fetched = dict(zip(map(str, wanted), fetch_archives(wanted, settings, Path.cwd()), strict=True))
-        files = [fetched.get(str(package), file) for package, file in zip(packages, files, strict=True)]
     asyncio.run(_link(packages, files, prefix))
     for package in packages:
         _restore_origin(package, Path(prefix, "conda-meta", f"{package.name}-{package.version}-{package.build}.json"))
-    return damaged
 
 
 async def _link(packages: Sequence[CondaPackage], files: Sequence[Path], prefix: str) -> None:
@@ -129,6 +126,8 @@ def fetch_archives(packages: Sequence[CondaPackage], settings: IndexSettings, sp
         path = cached_path(package)
         if is_sound(path, package):
             return path
+        if os.path.exists(path):
+            logger.warning("The cached %s was damaged, and is downloaded again", path)
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
         path = path if os.access(path.parent, os.W_OK) else spare / package.filename
@@ -154,4 +153,5 @@ def is_sound(path: Path, package: CondaPackage) -> bool:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         while chunk := file.read(_CHUNK):
             digest.update(chunk)
+            caller.check()
     return digest.hexdigest() == (package.sha256 or package.md5)

@@ -1,8 +1,8 @@
 """Downloading files, whole and with the hashes that were promised."""
 
 import hashlib
-import shutil
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import requests
@@ -10,7 +10,9 @@ import requests
 from envkit._index import listings
 from envkit._index.pages import split_filename
 from envkit._index.session import CONCURRENT_REQUESTS, Session, open_local
+from envkit._model import caller
 from envkit._model.errors import failure
+from envkit._model.events import DownloadEvent, tell
 from envkit._model.files import StrPath, replacing
 from envkit._model.releases import HASH_ALGORITHMS
 from envkit._model.secrets import is_masked, storable_url
@@ -18,7 +20,8 @@ from envkit._model.urls import local_path, url_filename
 
 __all__ = ["CONCURRENT_REQUESTS", "Client", "checked_sha256", "file_hashes"]
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 18
+_EVENT_SECONDS = 0.1
 
 
 class Client(Session):
@@ -34,12 +37,14 @@ class Client(Session):
         def save(response: requests.Response) -> None:
             file.seek(0)
             file.truncate()
-            file.writelines(response.iter_content(_CHUNK))
+            file.writelines(_told_of(response, url_filename(url)))
 
         with replacing(destination) as file:
             if path := local_path(url):
                 with open_local(path) as source:
-                    shutil.copyfileobj(source, file)
+                    while chunk := source.read(_CHUNK):
+                        file.write(chunk)
+                        caller.check()
             else:
                 self.get(self._unmasked(url) if is_masked(url) else url, save, headers={"Accept-Encoding": "identity"})
             file.flush()
@@ -60,6 +65,19 @@ class Client(Session):
         return url
 
 
+def _told_of(response: requests.Response, filename: str) -> Iterator[bytes]:
+    """A body, with an event for each part of it."""
+    stated = "" if "Content-Encoding" in response.headers else response.headers.get("Content-Length", "")
+    done, total, told = 0, int(stated) if stated.isdecimal() else None, 0.0
+    for chunk in response.iter_content(_CHUNK):
+        if time.monotonic() > told + _EVENT_SECONDS:
+            tell(DownloadEvent(filename, done, total))
+            told = time.monotonic()
+        done += len(chunk)
+        yield chunk
+    tell(DownloadEvent(filename, done, done))
+
+
 def file_hashes(path: Path, algorithms: Iterable[str]) -> dict[str, str]:
     """A file's digests in hexadecimal, by algorithm."""
     digests = {algorithm: hashlib.new(algorithm, usedforsecurity=False) for algorithm in algorithms}
@@ -67,6 +85,7 @@ def file_hashes(path: Path, algorithms: Iterable[str]) -> dict[str, str]:
         while chunk := file.read(_CHUNK):
             for digest in digests.values():
                 digest.update(chunk)
+            caller.check()
     return {algorithm: digest.hexdigest() for algorithm, digest in digests.items()}
 
 

@@ -1,5 +1,8 @@
 """Finding the user and password for an address: in a configured URL, in netrc, or in the keyring."""
 
+import contextlib
+import netrc
+import os
 import posixpath
 import subprocess
 import sys
@@ -9,13 +12,10 @@ from importlib.util import find_spec
 from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from requests.utils import get_netrc_auth
-
 from envkit._model import caller
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_to_end
 from envkit._model.secrets import storable_url, usable_url
-from envkit._model.urls import without_login
 
 _KEYRING_SECONDS = 60
 
@@ -47,8 +47,7 @@ class Logins:
         if from_keyring := self._from_keyring.get(closest):
             return from_keyring
         if closest.netloc not in self._from_netrc:
-            entry = get_netrc_auth(without_login(closest.geturl()))
-            self._from_netrc[closest.netloc] = Login(*entry) if entry else None
+            self._from_netrc[closest.netloc] = _netrc_login(closest.hostname or "")
         from_netrc = self._from_netrc[closest.netloc]
         return from_netrc if from_netrc and (not written or written.user == from_netrc.user) else written
 
@@ -95,6 +94,18 @@ def _written_login(parts: SplitResult) -> Login | None:
         return None
     password = None if parts.password is None else unquote(parts.password, errors="surrogateescape")
     return Login(unquote(parts.username or "", errors="surrogateescape"), password)
+
+
+def _netrc_login(host: str) -> Login | None:
+    chosen = caller.environ().get("NETRC")
+    paths = (
+        caller.anchored(caller.expanduser(name)) for name in (["~/.netrc", "~/_netrc"] if chosen is None else [chosen])
+    )
+    with contextlib.suppress(netrc.NetrcParseError, OSError):
+        path = next(filter(os.path.exists, paths), None)
+        if path and (entry := netrc.netrc(path).authenticators(host)) and any(entry):
+            return Login(entry[0] or entry[1] or "", entry[2] or "")
+    return None
 
 
 def _keyring_commands(provider: str) -> Iterator[list[str]]:

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 import requests
-from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth
 from urllib3.exceptions import InvalidHeader, ReadTimeoutError
 from urllib3.util import Retry
 
+from envkit._index.connections import Adapter
 from envkit._index.logins import Login, Logins
 from envkit._index.tls import TlsAdapter
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, UndeterminedError, bad_input, failure
 from envkit._model.files import MEGABYTE
 from envkit._model.indexes import IndexSettings
@@ -45,7 +46,7 @@ class Session:
         self.logins = Logins(settings)
         self._session = requests.Session()
         self._session.headers["User-Agent"] = "envkit"
-        self._session.mount("http://", HTTPAdapter(pool_maxsize=4 * CONCURRENT_REQUESTS))
+        self._session.mount("http://", Adapter(4 * CONCURRENT_REQUESTS, settings.proxy))
         self._session.mount("https://", TlsAdapter(settings, 4 * CONCURRENT_REQUESTS))
         self._slots = threading.BoundedSemaphore(CONCURRENT_REQUESTS)
 
@@ -85,6 +86,7 @@ class Session:
         attempt = 0
         while True:
             attempt += 1
+            caller.check()
             try:
                 with self._slots, self._send(url, headers, upload) as response:
                     if response.status_code in absent:
@@ -98,7 +100,9 @@ class Session:
                 wait = _retry_after(error)
                 if attempt > self._retries_for(error) or wait > _LONGEST_WAIT:
                     raise self._explain(url, error, attempt) from None
-            time.sleep(max(wait, min(0.1 * 2**attempt, 4)))
+            finally:
+                caller.check()  # a connection that was cut can look like a fault, or like the end of a body
+            caller.sleep(max(wait, min(0.1 * 2**attempt, 4)))
 
     def read(self, response: requests.Response, limit: int) -> bytes:
         """A response's body, cut off just past `limit` bytes. One that trickles on and on counts as stalled."""

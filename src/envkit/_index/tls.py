@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import requests
-from requests.adapters import HTTPAdapter
 
+from envkit._index.connections import Adapter, TlsSocket
 from envkit._model.errors import bad_input
 from envkit._model.indexes import IndexSettings
 
@@ -21,6 +21,8 @@ class SharedContext(ssl.SSLContext):
     copying into its ClientHello, and the server answers that with TLSV1_ALERT_DECODE_ERROR.
     """
 
+    sslsocket_class = TlsSocket
+
     def __init__(self, protocol: int) -> None:
         super().set_alpn_protocols(["http/1.1"])
 
@@ -28,11 +30,11 @@ class SharedContext(ssl.SSLContext):
         """It is set already."""
 
 
-class TlsAdapter(HTTPAdapter):
+class TlsAdapter(Adapter):
     """Loads the CA bundle once. Left alone, requests loads it for each connection, which outweighs the transfer."""
 
     def __init__(self, settings: IndexSettings, connections: int) -> None:
-        super().__init__(pool_maxsize=connections)
+        super().__init__(connections, settings.proxy)
         self._settings = settings
         self._contexts: dict[bool, ssl.SSLContext] = {}
         self._loading = threading.Lock()

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 
 from envkit._interpreters.interpreter import Interpreter, inspect
 from envkit._interpreters.places import candidates, python_in, suggested_version
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.target import PythonVersion, Target
@@ -73,7 +73,7 @@ def named_version(request: StrPath | None) -> PythonVersion | None:
     """The version that is written, or that a fingerprint file holds; None for an interpreter or a folder."""
     if request is not None and not isinstance(request, str | os.PathLike):
         raise bad_input(repr(request), "a Python version is a string, since the number 3.10 is 3.1", _FORMS)
-    if request is not None and _is_fingerprint(path := os.path.expanduser(request)):
+    if request is not None and _is_fingerprint(path := caller.expanduser(request)):
         from envkit.fingerprints import Fingerprint
 
         return Fingerprint.read(path).target.python_version
@@ -88,14 +88,14 @@ def _executable(request: StrPath | None) -> Path:
     if request is None:
         return Path(sys.executable)
     text = os.fspath(request)
-    path = Path(os.path.abspath(os.path.expanduser(text)))
+    path = Path(caller.abspath(caller.expanduser(text)))
     if text and os.path.isdir(path):
         if executable := python_in(path):
             return executable
         raise failure("python-not-found", text, f"the folder {text} holds no bin/python", _FORMS)
     is_bare = isinstance(request, str) and text == os.path.basename(text) and "\0" not in text
-    if is_bare and (command := shutil.which(text)):
-        return Path(os.path.abspath(command))
+    if is_bare and (command := caller.which(text)):
+        return Path(caller.abspath(command))
     if text and os.path.lexists(path):
         return path
     if is_bare and not re.fullmatch(r"[A-Za-z_.][\w.-]*", text):
@@ -133,9 +133,9 @@ def _working(paths: Sequence[Path]) -> list[Interpreter]:
 
     if len(paths) == 1:
         return list(filter(None, [attempt(paths[0])]))
-    from concurrent.futures import ThreadPoolExecutor
+    from envkit._model.threads import Pool
 
-    with ThreadPoolExecutor(max_workers=8) as pool:
+    with Pool(8) as pool:
         return list(filter(None, pool.map(attempt, paths)))
 
 

@@ -6,9 +6,9 @@ starts, and uses `threads.py` and `process.py` to start work. Outside any `Call`
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from envkit._model.exceptions import Stopped
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from envkit._model.supervisor import Supervisor
 
 StrPath = str | os.PathLike[str]
+Item = TypeVar("Item")
 
 _POLL_SECONDS = 0.05
 
@@ -105,6 +106,13 @@ def check() -> None:
     supervisor = current().supervisor
     if supervisor and supervisor.must_stop():
         raise Stopped
+
+
+def checking(items: Iterable[Item]) -> Iterator[Item]:
+    """The same items, with a `check` before each."""
+    for item in items:
+        check()
+        yield item
 
 
 def sleep(seconds: float) -> None:

@@ -4,6 +4,7 @@ BAD_INPUT = frozenset({"bad-input"})
 
 UNDETERMINED = frozenset(
     {
+        "cancelled",
         "download-incomplete",
         "index-error",
         "index-forbidden",

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from datetime import date
     from pathlib import Path
     from subprocess import CompletedProcess
+    from threading import Event
 
-__all__ = ["CompletedProcess", "Path", "Unpack", "date", "lazy_exports"]
+__all__ = ["CompletedProcess", "Event", "Path", "Unpack", "date", "lazy_exports"]
 
 
 def lazy_exports(
@@ -42,5 +43,6 @@ def lazy_exports(
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy_exports(
-        __name__, {"datetime": ["date"], "pathlib": ["Path"], "subprocess": ["CompletedProcess"]}
+        __name__,
+        {"datetime": ["date"], "pathlib": ["Path"], "subprocess": ["CompletedProcess"], "threading": ["Event"]},
     )

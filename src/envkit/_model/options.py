@@ -78,6 +78,14 @@ class EnsureOptions(TaskOptions, total=False):
     python: StrPath | None
 
 
+class CallOptions(EnsureOptions, total=False):
+    """`EnsureOptions`, and those that mean something only in the caller's own process."""
+
+    cwd: StrPath | None
+    variables: Mapping[str, str | None] | None
+    cancel: "lazy.Event | None"
+
+
 class InstallOptions(NamedTuple):
     """What changes the installed files, and so is part of an environment's key."""
 

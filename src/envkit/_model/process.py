@@ -1,5 +1,6 @@
 """Running a program to its end, as a part of the current call."""
 
+import contextlib
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -50,6 +51,17 @@ def run_to_end(
     return result
 
 
+class Follower:
+    """Reads an engine's standard error as it comes. The engine gets `variables`, and perhaps a `terminal` for it."""
+
+    terminal = False
+    variables: Mapping[str, str] = {}
+
+    def read(self, line: str) -> str:
+        """Take in one line, and return what of it belongs in the engine's result."""
+        raise NotImplementedError
+
+
 def run_engine(
     name: str,
     command: Sequence[StrPath],
@@ -59,21 +71,35 @@ def run_engine(
     cwd: StrPath | None = None,
     timeout: float | None = None,
     pass_fds: Sequence[int] = (),
+    follower: Follower | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Its standard error comes back with no secrets; `pass_fds` are locks for it to hold too."""
-    try:
-        result = run_to_end(
-            command,
-            input=stdin,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            env=environ,
-            cwd=cwd,
-            timeout=timeout,
-            pass_fds=() if sys.platform == "win32" else pass_fds,
-        )
-    except subprocess.TimeoutExpired:
-        raise failure("timed-out", name, f"{name} did not finish within the time limit", "raise --timeout") from None
-    result.stderr = redact(result.stderr)
+    """Its standard error comes back with no secrets; `pass_fds` are locks for it to hold too.
+
+    The `follower` is used only where someone listens for events.
+    """
+    stderr, kept = subprocess.PIPE, list[str]()
+    with contextlib.ExitStack() as following:
+        if follower and caller.is_watched():
+            from envkit._model.streams import followed
+
+            read, environ = follower.read, {**environ, **follower.variables}
+            stderr = following.enter_context(followed(lambda line: kept.append(read(line)), terminal=follower.terminal))
+        try:
+            result = run_to_end(
+                command,
+                input=stdin,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                encoding="utf-8",
+                errors="replace",
+                env=environ,
+                cwd=cwd,
+                timeout=timeout,
+                pass_fds=() if sys.platform == "win32" else pass_fds,
+            )
+        except subprocess.TimeoutExpired:
+            message = f"{name} did not finish within the time limit"
+            raise failure("timed-out", name, message, "raise --timeout") from None
+    caller.check()
+    result.stderr = redact(result.stderr or "".join(kept))
     return result

@@ -31,6 +31,7 @@ class Supervisor:
         self._interrupts: dict[object, Callable[[], object]] = {}
         self._watcher: threading.Thread | None = None
         self.threads: list[threading.Thread] = []  # that `close` waits for
+        self.cancelled = False
         self.listener_error: Exception | None = None
         self.is_watched: bool = on_event is not None or bool(self._outer and self._outer.is_watched)
 
@@ -38,9 +39,11 @@ class Supervisor:
         return self._end is not None and time.monotonic() >= self._end
 
     def must_stop(self) -> bool:
-        if self._closed.is_set() or self.listener_error or self.timed_out():
+        if self._cancel is not None and self._cancel.is_set():
+            self.cancelled = True  # for good, even if the event is cleared
+        if self.cancelled or self._closed.is_set() or self.listener_error or self.timed_out():
             return True
-        return bool((self._cancel and self._cancel.is_set()) or (self._outer and self._outer.must_stop()))
+        return bool(self._outer and self._outer.must_stop())
 
     def on_stop(self, interrupt: Callable[[], object]) -> Callable[[], object]:
         key = object()

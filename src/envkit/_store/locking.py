@@ -48,20 +48,23 @@ class Deadline:
     """The end of a time limit, or of none."""
 
     def __init__(self, seconds: float | None = None) -> None:
-        self._seconds = seconds
+        self.seconds = seconds
         self._start = time.monotonic()
+        self.doing = "looking for the environment"  # as last said to `remaining`
 
     def remaining(self, doing: str) -> float | None:
         """The seconds left for `doing`; raises if there are none."""
-        if self._seconds is None:
+        self.doing = doing
+        caller.check()
+        if self.seconds is None:
             return None
-        left = self._start + self._seconds - time.monotonic()
+        left = self._start + self.seconds - time.monotonic()
         if left <= 0:
             raise self.exceeded(doing)
         return left
 
     def exceeded(self, doing: str) -> EnvkitError:
-        message = f"the time limit of {self._seconds:g} s ran out while {doing}"
+        message = f"the time limit of {self.seconds:g} s ran out while {doing}"
         return failure("timed-out", "timeout", message, "raise --timeout")
 
 
@@ -97,9 +100,12 @@ class Locks:
         import logging
         import random
 
+        from envkit._model.events import WaitEvent, tell
+
         descriptor = self._try_in_new_folder(path, wait=False)
-        if descriptor is None:
+        if waits := descriptor is None:
             logging.getLogger(__name__).info("Waiting for another process that is preparing this environment")
+            tell(WaitEvent(waiting=True))
         while descriptor is None:
             left = deadline.remaining("waiting for another process to build this environment")
             may_block = left is None and caller.current().supervisor is None
@@ -109,6 +115,8 @@ class Locks:
                 caller.sleep(_POLL_SECONDS)
             descriptor = self._try_in_new_folder(path, wait=may_block)
         try:
+            if waits:
+                tell(WaitEvent(waiting=False))
             yield descriptor
         finally:
             _unlock_and_close(descriptor)

@@ -13,7 +13,7 @@ from envkit._model import caller
 from envkit._model.files import StrPath
 from envkit._model.folders import cache_folder, home_folder
 from envkit._model.indexes import IndexSettings
-from envkit._model.process import run_engine
+from envkit._model.process import Follower, run_engine
 from envkit._model.secrets import usable_url
 from envkit._model.urls import local_path
 from envkit._store.store import MAX_SIZE
@@ -113,7 +113,10 @@ def run_uv(
     cwd: StrPath | None = None,
     timeout: float | None = None,
     pass_fds: Sequence[int] = (),
+    follower: Follower | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Run uv to its end, as `run_engine` runs any engine."""
     command = [_uv_binary(), *arguments]
-    return run_engine("uv", command, environ, stdin=stdin, cwd=cwd, timeout=timeout, pass_fds=pass_fds)
+    return run_engine(
+        "uv", command, environ, stdin=stdin, cwd=cwd, timeout=timeout, pass_fds=pass_fds, follower=follower
+    )

@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from envkit._model.builds import ALL
 from envkit._model.errors import EnvkitError, failure
+from envkit._model.events import PackageEvent, tell
 from envkit._model.indexes import IndexSettings
 from envkit._model.temporary import temporary_folder
 from envkit._model.threads import Pool
@@ -29,6 +30,7 @@ from envkit._uv.command import run_uv, uv_environment
 from envkit._uv.layout import LOCK_FILE
 from envkit._uv.messages import raise_if_disk_full
 from envkit._uv.origins import lost_label, record_origin
+from envkit._uv.progress import Downloads
 
 __all__ = ["Installer", "UnexplainedError", "describe", "raise_if_disk_full", "site_packages", "source_file"]
 
@@ -104,11 +106,20 @@ class Installer:
             pylock = Pylock(lock_version=Version("1.0"), created_by="envkit", packages=usable)
             Path(scratch, "pylock.toml").write_text(tomli_w.dumps(pylock.to_dict()), encoding="utf-8")
             urls = [file.url for file in map(source_file, usable) if file and file.url and not file.path]
+            downloads = Downloads({one.name: wheel_name(one) or "" for one in usable})
             while True:
                 logins = access.logins(urls)
                 command, given = (arguments, {"UV_INDEX": logins}) if logins else ([*arguments, "--no-index"], {})
-                result = run_uv(command, environ | given, cwd=scratch, timeout=self.time_left(), pass_fds=self.locks)
+                result = run_uv(
+                    command,
+                    environ | given,
+                    cwd=scratch,
+                    timeout=self.time_left(),
+                    pass_fds=self.locks,
+                    follower=downloads,
+                )
                 if not result.returncode:
+                    downloads.finish()
                     break
                 may_refresh = "--refresh" not in arguments and not self.settings.offline
                 if may_refresh and messages.HASH_MISMATCH.search(result.stderr):
@@ -124,6 +135,8 @@ class Installer:
         for package, installed in zip(origins, usable, strict=True):
             if package.directory or package.vcs or package.archive != installed.archive or lost_label(sites, package):
                 record_origin(sites, package)
+        for wheel in wheels:
+            tell(PackageEvent(wheel.name, str(wheel.version) if wheel.version else None, "installed"))
 
     def _explain(self, output: str, packages: Sequence[Package], access: Access, scratch: Path) -> EnvkitError:
         raise_if_disk_full(output, self.path)

@@ -4,7 +4,6 @@ import ast
 import contextlib
 import dataclasses
 import logging
-import threading
 import warnings
 import zipfile
 import zlib
@@ -16,9 +15,12 @@ from envkit._faults.causes import Cause, Kind, Sought
 from envkit._faults.dates import DATED_KINDS, Boundary, version_of, with_boundary, with_dates
 from envkit._faults.evidence import Evidence
 from envkit._faults.runs import running_files
+from envkit._model import caller
 from envkit._model.errors import EnvkitError
+from envkit._model.exceptions import Stopped
 from envkit._model.indexes import IndexSettings
 from envkit._model.releases import Release
+from envkit._model.supervisor import Supervisor
 from envkit._solver.catalog import Catalog
 
 PATIENCE_SECONDS = 20
@@ -71,17 +73,15 @@ def with_requirements(evidence: Evidence, indexes: IndexSettings) -> Evidence:
 
 
 def _patiently(work: Callable[[Catalog], None], indexes: IndexSettings, seconds: float) -> None:
-    def run() -> None:
-        # RuntimeError: the catalog was closed under a thread that had run out of time.
-        with contextlib.suppress(EnvkitError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error, EOFError):
-            work(catalog)
-
     # A date given for resolving must not hide the releases that came after it.
     settings = dataclasses.replace(indexes, exclude_newer=None)
-    with contextlib.suppress(EnvkitError), Catalog(settings, max_age=_LISTING_SECONDS) as catalog:
-        thread = threading.Thread(target=run, daemon=True)
-        thread.start()
-        thread.join(seconds)
+    with (
+        contextlib.suppress(Stopped, EnvkitError, OSError, zipfile.BadZipFile, zlib.error, EOFError),
+        caller.Call(supervisor=Supervisor(caller.current().supervisor, seconds=seconds)),
+        Catalog(settings, max_age=_LISTING_SECONDS) as catalog,
+    ):
+        work(catalog)
+    caller.check()
 
 
 def _days(releases: Sequence[Release]) -> dict[Version, str]:

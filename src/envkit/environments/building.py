@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.pylock import Package
 
 from envkit._model.errors import EnvkitError
+from envkit._model.events import PackageEvent, PhaseEvent, tell
 from envkit._model.options import Supervision
 from envkit._model.releases import File
 from envkit._model.temporary import remove_tree
@@ -30,6 +31,9 @@ def build(plan: Plan, folder: str, supervision: Supervision) -> Inventory:
     """
     if not plan.contents():
         logger.warning("The spec names no package for this Python, so the environment is empty")
+    tell(PhaseEvent("install"))
+    for package in plan.packages:
+        tell(PackageEvent(package.name, str(package.version) if package.version else None, "planned"))
     with _at_hand(plan, folder) as (packages, cache):
         options = plan.options
         uv = Installer(folder, plan.settings, *supervision, options.hard_links, options.compile_bytecode, cache)
@@ -86,6 +90,7 @@ def _at_hand(plan: Plan, folder: str) -> Iterator[tuple[Sequence[Package], str |
 
 def _verify(folder: str, packages: Sequence[Package], scaffold: set[str]) -> tuple[Inventory, Audit]:
     logger.info("Checking every installed file")
+    tell(PhaseEvent("verify"))
     inventory, names = Inventory.take(folder), {package.name for package in packages}
     return inventory, audit(folder, site_packages(folder), inventory, scaffold, names)
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Union
 
 import envkit
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.report import Finding, Report
@@ -147,7 +148,7 @@ def load_actual(actual: Actual, *, quick: bool = False) -> Fingerprint:
 def _load_path(given: StrPath, quick: bool) -> "Fingerprint | envkit.Lock":
     if is_address(given):
         return _load_address(str(given))
-    path = os.path.expanduser(given)
+    path = caller.expanduser(given)
     if _names_a_python(path):
         return fingerprint(given, quick=quick)
     if sniff(path) is None and os.path.isfile(path):

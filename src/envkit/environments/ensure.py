@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import envkit
-from envkit._model import caller
+from envkit._model import caller, lazy
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import StrPath
 from envkit._model.lazy import Unpack
@@ -13,6 +13,7 @@ from envkit._model.options import InstallOptions, SpecOptions, reject_unknown
 from envkit._store.entries import Entry, Verify
 from envkit._store.locking import Deadline
 from envkit._store.store import MAX_SIZE, Store
+from envkit.environments.calls import own_surroundings, supervised
 from envkit.environments.env import Env
 from envkit.environments.request import Request, recall
 from envkit.environments.smoke import SmokeCommand, parse_smoke, run_smoke
@@ -37,6 +38,10 @@ def ensure_env(
     hard_links: bool = False,
     seed_pip: bool = False,
     timeout: float | None = None,
+    cancel: "lazy.Event | None" = None,
+    on_event: "Callable[[envkit.Event], object] | None" = None,
+    cwd: StrPath | None = None,
+    variables: Mapping[str, str | None] | None = None,
     **options: Unpack[SpecOptions],
 ) -> Env:
     """Return a sound environment for `spec`: a prebuilt one that serves, or one from a store, or a new one.
@@ -61,6 +66,10 @@ def ensure_env(
         hard_links: Link files from uv's cache.
         seed_pip: Put pip in the environment.
         timeout: The seconds that all of this may take.
+        cancel: Once it is set, the work and its processes stop, and the error is `cancelled`.
+        on_event: Called with each `Event` of this call, one at a time and from any thread.
+        cwd: Where relative paths start, in place of the working folder.
+        variables: Environment variables for this call alone, laid over the process's. None unsets one.
         **options: The extras, groups and indexes.
 
     Raises:
@@ -83,21 +92,26 @@ def ensure_env(
     if base is not None and not (isinstance(base, str | os.PathLike | Env) and base):
         raise bad_input(f"base={base!r}", "expected an environment's folder or its Python")
     deadline = Deadline(timeout)
-    request = Request(
-        _normalised(spec),
-        None if python is None else os.fspath(python),
-        options,
-        InstallOptions(bool(compile_bytecode), bool(hard_links), bool(seed_pip)),
-        parse_smoke(smoke, imports),
-        verify,
-        refresh,
-        build,
-        Store(store, shared_stores, deadline),
-        deadline,
-        bool(fetch_python),
-        with_packages=added,
-        base=None if base is None else os.fspath(base.python if isinstance(base, Env) else base),
-    )
+    with own_surroundings(cwd, variables), supervised(deadline, cancel, on_event):
+        request = Request(
+            _normalised(spec),
+            None if python is None else os.fspath(python),
+            options,
+            InstallOptions(bool(compile_bytecode), bool(hard_links), bool(seed_pip)),
+            parse_smoke(smoke, imports),
+            verify,
+            refresh,
+            build,
+            Store(store, shared_stores, deadline),
+            deadline,
+            bool(fetch_python),
+            with_packages=added,
+            base=None if base is None else os.fspath(base.python if isinstance(base, Env) else base),
+        )
+        return _ensure(request, prebuilt)
+
+
+def _ensure(request: Request, prebuilt: StrPath | Sequence[StrPath]) -> Env:
     if isinstance(request.spec, str) and "://" in request.spec:
         from envkit.environments.downloads import downloaded
 
@@ -140,7 +154,7 @@ def _normalised(
     spec: "StrPath | Sequence[str] | envkit.Lock | envkit.Spec",
 ) -> "str | tuple[str, ...] | envkit.Lock | envkit.Spec":
     if isinstance(spec, str | os.PathLike):
-        return os.fspath(spec)
+        return name if "://" in (name := os.fspath(spec)) else caller.anchored(name)
     if isinstance(spec, Sequence) and all(isinstance(line, str) for line in spec):
         return tuple(spec)
     if not isinstance(spec, envkit.Lock | envkit.Spec):
@@ -154,5 +168,6 @@ def _handed_out(entry: Entry, request: Request) -> Env:
         if entry.built:
             env.environ()  # records what conda's activation scripts do, so that a reuse needs no shell
         run_smoke(env, request.smoke, request.deadline, entry.notes, request=request)
+        caller.check()
         on_failure.pop_all()
     return env

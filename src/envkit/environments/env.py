@@ -19,12 +19,10 @@ Origin = Literal["built", "reused", "prebuilt"]
 _LEAKS = ("PYTHONPATH", "PYTHONHOME", "PYTHONPLATLIBDIR", "PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__")
 
 
-class RunOptions(TypedDict, total=False):
-    """The keyword arguments of `subprocess.run`."""
+class StartOptions(TypedDict, total=False):
+    """The keyword arguments of `subprocess.Popen`."""
 
     bufsize: int
-    capture_output: bool
-    check: bool
     close_fds: bool
     creationflags: int
     cwd: StrPath | None
@@ -34,7 +32,6 @@ class RunOptions(TypedDict, total=False):
     executable: StrPath | None
     extra_groups: Iterable[str | int] | None
     group: str | int | None
-    input: str | bytes | None
     pass_fds: Collection[int]
     pipesize: int
     preexec_fn: Callable[[], object] | None
@@ -47,10 +44,18 @@ class RunOptions(TypedDict, total=False):
     stdin: int | IO[Any] | None
     stdout: int | IO[Any] | None
     text: bool | None
-    timeout: float | None
     umask: int
     universal_newlines: bool | None
     user: str | int | None
+
+
+class RunOptions(StartOptions, total=False):
+    """The keyword arguments of `subprocess.run`."""
+
+    capture_output: bool
+    check: bool
+    input: str | bytes | None
+    timeout: float | None
 
 
 class Env:
@@ -98,7 +103,7 @@ class Env:
         self.close()
 
     def close(self) -> None:
-        """Give up the lease. Commands that `run` started keep theirs."""
+        """Give up the lease. Commands that `run` or `start` started keep theirs."""
         self._closed = True
         if self._entry:
             self._entry.close()
@@ -158,10 +163,46 @@ class Env:
     ) -> "lazy.CompletedProcess[Any]":
         """`subprocess.run` with the environment active. The command holds the lease, even if this process dies.
 
-        `inherit` is as for `environ`. Raises what `subprocess.run` does, and `ValueError` once this is closed.
+        `inherit` is as for `environ`. After a `timeout`, the command is ended with all that it started. Raises what
+        `subprocess.run` does, and `ValueError` once this is closed.
         """
         import subprocess
 
+        command = self._activate(command, inherit, options)
+        if options.get("timeout") is None:
+            return subprocess.run(command, **options)
+        from envkit._model.process import run_to_end
+
+        return run_to_end(command, **options)
+
+    def start(
+        self,
+        command: StrPath | Sequence[StrPath],
+        *,
+        inherit: Collection[str] = (),
+        **options: lazy.Unpack[StartOptions],
+    ) -> "envkit.Process":
+        """`run`, without waiting, and with the arguments of `subprocess.Popen`."""
+        from envkit.environments.processes import Process
+
+        return Process(self._activate(command, inherit, options), **options)
+
+    async def start_async(
+        self,
+        command: StrPath | Sequence[StrPath],
+        *,
+        inherit: Collection[str] = (),
+        **options: lazy.Unpack[StartOptions],
+    ) -> "envkit.AsyncProcess":
+        """`start`, for asyncio. Its pipes carry bytes, as those of `asyncio.create_subprocess_exec` do."""
+        from envkit.environments.async_processes import start
+
+        return await start(self._activate(command, inherit, options), **options)
+
+    def _activate(
+        self, command: StrPath | Sequence[StrPath], inherit: Collection[str], options: StartOptions
+    ) -> StrPath | Sequence[StrPath]:
+        """Add the variables and the lease to `options`, and return the command as the system needs it."""
         if self._closed:
             raise ValueError(f"{self!r} is closed")
         options["env"] = environ = self.environ(options.get("env"), inherit=inherit)
@@ -170,8 +211,8 @@ class Env:
             import shutil
 
             # Windows looks for a program on the parent's PATH.
-            command = [shutil.which(command[0], path=environ["PATH"]) or command[0], *command[1:]]
-        return subprocess.run(command, **options)
+            return [shutil.which(command[0], path=environ["PATH"]) or command[0], *command[1:]]
+        return command
 
     def fingerprint(self, *, quick: bool = False) -> "envkit.Fingerprint":
         """The environment as a command started by `run` sees it."""

@@ -4,21 +4,18 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from concurrent.futures import TimeoutError as NotFinishedError
+from collections.abc import Iterator
 from pathlib import Path
 
 from envkit._interpreters import Interpreter
 from envkit._model.builds import build_variable_names, build_variables
 from envkit._model.errors import EnvkitError, error_for
+from envkit._model.events import PhaseEvent, tell
 from envkit._model.layout import python_in
 from envkit._model.report import Report, log_findings
 from envkit._model.target import Target
 from envkit._store.entries import Entry
-from envkit._store.locking import Deadline
 from envkit.environments.additions import beside_projects
 from envkit.environments.addresses import located
 from envkit.environments.bases import Ground, LayerPinMemory, noting_base, open_base
@@ -49,9 +46,10 @@ def prepare(request: Request) -> Entry:
 
 
 def _prepare(request: Request, *, for_reuse: bool) -> Entry:
+    tell(PhaseEvent("read"))
     reading = read_request(request)
     spec, remembered = reading.spec, list[str]()
-    with contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as held:
         if request.base is None:
             (python, needs), base = held.enter_context(choose_python(request, reading)), None
         else:
@@ -75,12 +73,14 @@ def _prepare(request: Request, *, for_reuse: bool) -> Entry:
             more = held.enter_context(pinned(added, stack.interpreter, stack.ground(), pins.lock))
             stack.add(make_plan(more.lock, added, stack.interpreter, request.install), more.local, last=True)
             local += more.local
-        entry = stack.finish()
-    # A call that may not build takes an environment whatever its build variables, which the next must not rely on.
-    if for_reuse and (request.build or not (stack.has_sources and build_variables())):
-        watched, in_force = [*local, *(base.watched if base else ())], pins_in_force(request.store, remembered)
-        variables = build_variable_names() if stack.has_sources else ()
-        keep_record(request, reading, python, entry.key, watched, in_force, variables)
+        entry = on_failure.enter_context(contextlib.closing(stack.finish()))
+        held.close()  # which keeps the pins
+        # A call that may not build takes an environment whatever its build variables, which the next must not rely on.
+        if for_reuse and (request.build or not (stack.has_sources and build_variables())):
+            watched, in_force = [*local, *(base.watched if base else ())], pins_in_force(request.store, remembered)
+            variables = build_variable_names() if stack.has_sources else ()
+            keep_record(request, reading, python, entry.key, watched, in_force, variables)
+        on_failure.pop_all()
     return entry
 
 
@@ -114,15 +114,14 @@ def _pins(
             return
         request.require_building()
         started = time.time_ns()
-
-        def resolve() -> Lock:
-            if exact and only_code_changed(exact, spec.indexes, python):
-                return dataclasses.replace(exact.lock, report=Report(spec.indexes.ignored))
+        request.deadline.remaining("resolving")
+        tell(PhaseEvent("resolve"))
+        if exact and only_code_changed(exact, spec.indexes, python):
+            lock = dataclasses.replace(exact.lock, report=Report(spec.indexes.ignored))
+        else:
             nearest = None if request.refresh else exact or memory.nearest()
             lock = _resolve(spec, python, ground, nearest.lock if nearest else None, beside)
-            return noting_projects(lock, spec.indexes, python)
-
-        lock = _within(request.deadline, resolve)
+            lock = noting_projects(lock, spec.indexes, python)
         log_findings(logger, lock.report.findings)
         pins = Pins(lock, [*filter(None, map(local_input, lock.select(target)))])
         for item in pins.local if for_reuse else ():
@@ -168,23 +167,3 @@ def _pointing_to_refresh() -> Iterator[None]:
             raise
         fixes = (*first.fixes, "these pins were remembered from an earlier call: --refresh resolves again")
         raise error_for(Report([dataclasses.replace(first, fixes=fixes), *others])) from None
-
-
-def _within(deadline: Deadline, resolve: Callable[[], Lock]) -> Lock:
-    """Resolving has no time limit of its own, so under one it runs in a thread that can be left behind."""
-    seconds = deadline.remaining("resolving")
-    if seconds is None:
-        return resolve()
-    outcome: Future[Lock] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(resolve())
-        except Exception as error:  # noqa: BLE001 - raised again in the caller's thread
-            outcome.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    try:
-        return outcome.result(seconds)
-    except NotFinishedError:
-        raise deadline.exceeded("resolving") from None

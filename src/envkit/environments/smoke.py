@@ -1,11 +1,11 @@
 """Imports and commands that must succeed in an environment before it counts as good."""
 
-import contextlib
 import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.secrets import redact, without_logins
@@ -66,6 +66,9 @@ def run_smoke(
             is_file = isinstance(request.spec, str) and os.path.isfile(request.spec)
             name += f"-{file_sha256(str(request.spec)) if is_file else request.name(here=False)}"
         if notes.read(name) is None:
+            from envkit._model.events import PhaseEvent, tell
+
+            tell(PhaseEvent("smoke"))
             if command[0] == _IMPORTS:
                 _import(env, command[1:], deadline, request)
             else:
@@ -101,9 +104,10 @@ def execute(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequenc
     import logging
     import shlex
     import shutil
-    import signal
     import subprocess
     import tempfile
+
+    from envkit.environments.processes import Process
 
     shown, environ = shlex.join(command), {"PYTHONFAULTHANDLER": "1", **env.environ()}  # a crash shows where
     logging.getLogger(__name__).info("Running the smoke command %s", redact(shown))
@@ -111,27 +115,25 @@ def execute(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequenc
     # A file, not a pipe: a daemon that the command leaves behind cannot hold us up.
     with tempfile.TemporaryFile() as output:
         try:
-            process = subprocess.Popen(
+            process = Process(
                 [shutil.which(command[0], path=environ["PATH"]) or command[0], *command[1:]],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 env=environ,
                 pass_fds=() if sys.platform == "win32" else (*locks, *env.lease_fds),
-                start_new_session=True,
+                cwd=caller.current().cwd,
             )
         except OSError as error:
             raise _refusal(env, shown, f"could not start: {error.strerror}") from None
         try:
+            caller.on_stop(process.kill)
             status = process.wait(deadline.remaining(doing))
         except subprocess.TimeoutExpired:
             raise deadline.exceeded(doing) from None
         finally:
-            if sys.platform != "win32":
-                with contextlib.suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)  # its own group, with whatever it started
-            process.kill()
-            process.wait()
+            process.stop(grace=0)
+        caller.check()
         output.seek(max(0, output.seek(0, os.SEEK_END) - _JUDGED_BYTES))
         return status, output.read().decode(errors="replace")
 

@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from envkit._model import caller
 from envkit._model.files import MEGABYTE, StrPath, decode, not_replaceable, read_text
 from envkit._model.secrets import redact
 from envkit._model.urls import is_address, url_filename
@@ -86,7 +87,7 @@ def open_input(location: StrPath, settings: "IndexSettings | None" = None) -> In
         from envkit._remote import read_address  # slow to import
 
         return downloaded_input(str(location), read_address(str(location), LARGEST_TEXT, settings))
-    name, path = os.fspath(location), Path(os.path.abspath(location))
+    name, path = os.fspath(location), Path(caller.abspath(location))
     if found := sniff(name):
         return InputFile(found, name, path)
     return text_input(read_text(name, limit=LARGEST_TEXT), name, path)
@@ -96,7 +97,9 @@ def downloaded_input(address: str, data: bytes) -> InputFile:
     """It is read as if it lay in the working folder, under a name that no file there has."""
     filename, text = url_filename(address), decode(data)
     format = _sniffed(data[:64], filename) or format_of(text, filename)
-    return InputFile(format, redact(address).partition("?")[0], Path.cwd() / f"downloaded.{filename}", text, address)
+    return InputFile(
+        format, redact(address).partition("?")[0], Path(caller.cwd()) / f"downloaded.{filename}", text, address
+    )
 
 
 def text_input(text: str, name: str, path: Path) -> InputFile:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from envkit._model import caller
 from envkit._model.builds import BuildSettings, combined
 from envkit._model.conda import storable_address
 from envkit._model.errors import EnvkitError, bad_input
@@ -220,7 +221,7 @@ def _read(
     """Index options are left in `reader`, and bad lines in its `problems`."""
     if isinstance(spec, Lock):
         own = _named_lock(spec, parts if locked else Parts())
-    elif isinstance(spec, str | os.PathLike) and (found := _project_at(Path(os.path.abspath(spec)), reader, locked)):
+    elif isinstance(spec, str | os.PathLike) and (found := _project_at(Path(caller.abspath(spec)), reader, locked)):
         from envkit.formats.project import read_project
 
         own = read_project(*found, parts, reader, variables)

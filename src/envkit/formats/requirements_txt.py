@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from urllib.parse import urljoin
 
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import MEGABYTE, decode, read_text
 from envkit._model.report import Finding, Report
@@ -265,7 +266,7 @@ def _locate(reference: str, parent: Source) -> Source:
         url = reference if reference.startswith("s3://") else absolute_url(reference)
         return Source(url.partition("?")[0].partition("://")[2].rpartition("@")[2], url)
     path = written_path(reference)
-    folder = parent.location.parent if isinstance(parent.location, Path) else Path.cwd()
+    folder = parent.location.parent if isinstance(parent.location, Path) else Path(caller.cwd())
     return Source(os.path.normpath(Path(parent.name).parent / path), folder / path)
 
 

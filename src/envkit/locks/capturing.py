@@ -15,6 +15,7 @@ from packaging.specifiers import SpecifierSet
 from envkit._index.downloads import Client
 from envkit._index.metadata import member_hashes
 from envkit._interpreters import find_interpreter
+from envkit._model import caller
 from envkit._model.conda import ARCHIVE_NAME, CondaPackage, dependency_table, subdir_of
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.files import StrPath
@@ -75,7 +76,9 @@ def capture(python: StrPath | Fingerprint | None = None, **options: Unpack[SpecO
     edits = _edited_packages(fingerprint, installed, packages, settings)
     findings = [*tracer.findings, *edits, *_beyond_packages(fingerprint)]
     lock = Lock(
-        _pylock(packages, target, tracer.left_out, _build_table(packages, installed)), Path.cwd(), Report(findings)
+        _pylock(packages, target, tracer.left_out, _build_table(packages, installed)),
+        Path(caller.cwd()),
+        Report(findings),
     )
     return _with_conda(lock, fingerprint.context["conda"], target) if fingerprint.context["conda"] else lock
 
@@ -85,12 +88,14 @@ def _fingerprint_of(python: StrPath | Fingerprint | None) -> Fingerprint:
         return python
     if is_address(python):
         return Fingerprint.read(str(python))
-    if isinstance(python, str | os.PathLike) and sniff(path := os.path.expanduser(python)) is Format.FINGERPRINT:
+    if isinstance(python, str | os.PathLike) and sniff(path := caller.expanduser(python)) is Format.FINGERPRINT:
         return Fingerprint.read(path)
     interpreter = find_interpreter(python)
     logger.info("Reading the packages of %s", interpreter.executable)
     # This process's PYTHONPATH belongs to envkit's own Python, and not to another one that was named.
-    environ = None if python is None else {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+    environ = (
+        None if python is None else {k: v for k, v in caller.environ().items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+    )
     return take_fingerprint(interpreter.executable, environ=environ)
 
 

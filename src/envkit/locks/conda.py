@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -21,6 +20,7 @@ from envkit._model.errors import EnvkitError, error_for
 from envkit._model.report import Finding, Report
 from envkit._model.target import Target
 from envkit._model.text import join_words
+from envkit._model.threads import Pool
 from envkit.formats.conda_lock import conda_lock
 from envkit.formats.lock import Lock
 from envkit.formats.pylock import recorded_target
@@ -45,7 +45,7 @@ def lock_conda(
         kept = [one for one in earlier if canonicalize_name(one.name) not in released]
         return solve_platform(spec, machines[subdir], kept)
 
-    with ThreadPoolExecutor(len(machines)) as pool:
+    with Pool(len(machines)) as pool:
         solved = dict(zip(machines, pool.map(solve, machines), strict=True))
     wheels, findings, table = {}, list[Finding](), dict[str, Any]()
     preferred = kept_pins(previous, released)

@@ -30,6 +30,7 @@ from envkit._uv.builds.python import Python
 from envkit._uv.builds.sources import Source
 from envkit._uv.command import run_uv, uv_environment
 from envkit._uv.layout import EDITABLE_WHEELS
+from envkit._uv.progress import BuildOutput
 
 if TYPE_CHECKING:
     from envkit._faults.causes import Cause
@@ -116,6 +117,7 @@ class Backend:
             stdin=json.dumps({key: values if values[1:] else values[0] for key, values in settings.items()}),
             cwd=self._folder,
             timeout=self._builder.time_left(),
+            follower=BuildOutput(self._source.name, logged=False),
         )
         if result.returncode:
             raise self._build_failed(result.stderr)
@@ -227,6 +229,7 @@ class Backend:
             cwd=self._scratch,
             timeout=builder.time_left(),
             pass_fds=builder.locks,
+            follower=BuildOutput(self._source.name, logged=arguments[0] != "build"),
         )
         if result.returncode:
             raise self._explain(result)

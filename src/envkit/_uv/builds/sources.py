@@ -13,6 +13,7 @@ from typing import NamedTuple
 from packaging.pylock import Package
 from packaging.utils import canonicalize_name
 
+from envkit._model import caller
 from envkit._model.errors import failure
 from envkit._model.files import MEGABYTE, read_text
 from envkit._model.indexes import IndexSettings
@@ -139,14 +140,14 @@ def _unpack(archive: Path, folder: Path) -> None:
     if tarfile.is_tarfile(archive):
         with tarfile.open(archive) as tar:
             tar.extraction_filter = getattr(tarfile, "data_filter", None)  # which early patches of 3.10 and 3.11 lack
-            tar.extractall(folder)
+            tar.extractall(folder, caller.checking(tar))
     else:
         with zipfile.ZipFile(archive) as zipped:
-            for member in zipped.infolist():
+            for member in caller.checking(zipped.infolist()):
                 path = zipped.extract(member, folder)
                 if member.external_attr >> 16 & 0o100:
                     os.chmod(path, 0o755)
-    for parent, _, names in os.walk(folder):
+    for parent, _, names in caller.checking(os.walk(folder)):
         for path in (os.path.join(parent, name) for name in names):
             if os.lstat(path).st_mtime < 86400 * 365 * 11 and not os.path.islink(path):
                 os.utime(path)  # a wheel cannot hold a date before 1980

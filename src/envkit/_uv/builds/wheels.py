@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from envkit._model.builds import build_variables
+from envkit._model.events import PackageEvent, tell
 from envkit._model.secrets import redact
 from envkit._model.text import join_some
 from envkit._store.inventory import digest_of
@@ -84,7 +85,10 @@ class _Job:
     def _run(self, folder: Path, attempt: int) -> tuple[Path, Against]:
         doing = "Reading the metadata of" if self._metadata_only else "Building"
         logger.info("%s %s", doing, redact(self._source.subject))
+        tell(PackageEvent(self._source.name, None, "building"))
         (scratch := self._scratch / str(attempt)).mkdir()
         builder = dataclasses.replace(self._builder, settings=self._indexes)
         backend = Backend(self._source, folder, self._recipe, builder, self._python, scratch)
-        return (self._metadata_only and backend.metadata()) or backend.wheel(), backend.against()
+        file = (self._metadata_only and backend.metadata()) or backend.wheel()
+        tell(PackageEvent(self._source.name, file.name.split("-")[1] if file.suffix == ".whl" else None, "built"))
+        return file, backend.against()
