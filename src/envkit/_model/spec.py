@@ -88,6 +88,9 @@ class Requirement:
     line: Line | None = field(default=None, compare=False, repr=False)
     parent: Parent | None = field(default=None, compare=False)
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.origin))  # these tell most apart, and a range or a marker is slow to hash
+
     def __str__(self) -> str:
         """The requirement in one spelling, with no marker and no secret."""
         named = self.name + (f"[{','.join(sorted(self.extras))}]" if self.extras else "")

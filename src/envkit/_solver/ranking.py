@@ -12,6 +12,7 @@ from envkit._model.indexes import IndexSettings
 from envkit._model.releases import File, Release
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
+from envkit._solver.memory import Memory
 from envkit._solver.results import Kind
 from envkit._solver.sources import source_ranks
 from envkit.compatibility.mismatch import why_unfit
@@ -44,9 +45,10 @@ class Policy:
     """
 
     settings: IndexSettings
-    targets: Sequence[Target]
+    targets: tuple[Target, ...]
     preferred: Mapping[str, Version]
     listing: Callable[[str], Sequence[Release]]
+    memory: Memory
     written: dict[str, list[Requirement]] = field(default_factory=dict)
     # A release whose wheels are all for other machines takes a compiler, so it is a candidate only as a way out.
     may_compile: set[str] = field(default_factory=set)
@@ -57,7 +59,6 @@ class Policy:
     withdrawn: set[tuple[str, Version]] = field(default_factory=set)
     lenient: bool = False
     must_fit: set[str] = field(default_factory=set)
-    _ranked: dict[object, tuple[Sequence[Release], Tiers]] = field(default_factory=dict)
     _served: dict[tuple[str | None, str | None], frozenset[Target]] = field(default_factory=dict)
 
     def kind(self, release: Release, targets: Collection[Target]) -> Kind:
@@ -74,12 +75,18 @@ class Policy:
         if not releases:
             return []
         name = releases[0].name
-        exceptions = (self.may_compile, self.needs_common_wheel, self.no_prereleases, self.must_fit)
-        key = (name, needs, self.may_compile_any, self.lenient, len(self.withdrawn), *(name in e for e in exceptions))
-        # Most projects rank the same in every round. The catalog gives a new list where it has learnt something.
-        if key not in self._ranked or self._ranked[key][0] is not releases:
-            self._ranked[key] = releases, self._tiers(releases, needs)
-        return self._ranked[key][1]
+        rules = (
+            self.targets,
+            self.preferred.get(name),
+            *self.written.get(name, ()),
+            self.may_compile_any or name in self.may_compile,
+            self.lenient and name not in self.must_fit,
+            name in self.needs_common_wheel,
+            name in self.wants_prereleases,
+            name in self.no_prereleases,
+            *(withdrawn for withdrawn in self.withdrawn if withdrawn[0] == name),
+        )
+        return self.memory.derived((name, needs, rules), (releases,), lambda: self._tiers(releases, needs))
 
     def _tiers(self, releases: Sequence[Release], needs: frozenset[Target]) -> Tiers:
         allowed = self._allowed(releases)

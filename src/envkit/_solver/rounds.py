@@ -14,7 +14,10 @@ from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.urls import Reference, local_path
 from envkit._solver.catalog import Catalog
+from envkit._solver.memory import memory_of
+from envkit._solver.pinned import Unpinned
 from envkit._solver.ranking import Policy, Tiers, is_yanked
+from envkit._solver.replay import Recorder, Run
 from envkit._solver.results import Kind, Pin, Solution, Unsolvable
 from envkit._solver.view import Demand, Edge, Knowledge, View
 from envkit._uv.messages import projects_named
@@ -25,6 +28,7 @@ from envkit.formats.spec import Spec
 
 Member = TypeVar("Member")
 
+_TIERS_OF_AN_ACCOUNT = 4
 _MOST_REVISIONS = 4  # of the targets that need one project, after which the rounds must come to an end
 
 
@@ -37,6 +41,7 @@ def solve(
     lenient: bool = False,
     ignore: Collection[str] = (),
     childless: Collection[str] = (),
+    explained: bool = True,
 ) -> Solution | Unsolvable:
     """Choose one version of each package for all of `targets`.
 
@@ -49,6 +54,7 @@ def solve(
             a pin of kind "unfit".
         ignore: Projects to leave out wherever they are required.
         childless: Projects to solve for as if they required nothing.
+        explained: Give a failure its account and the projects involved, which takes one more run of uv.
 
     Raises:
         EnvkitError: An index did not answer, or a package could not be read. Having no solution is no error.
@@ -57,9 +63,11 @@ def solve(
         >>> with Catalog(spec.indexes) as catalog:
         ...     outcome = solve(spec, [Target("3.11", "win_amd64")], catalog)
     """
-    policy = Policy(catalog.settings, list(dict.fromkeys(targets)), preferred or {}, catalog.releases)
+    memory = memory_of(catalog)
+    policy = Policy(catalog.settings, tuple(dict.fromkeys(targets)), preferred or {}, catalog.releases, memory)
     located = {one.name for one in spec.constraints if one.url and all(map(one.applies_to, targets))}
-    known = Knowledge({*ignore, *spec.excluded}, childless, spec.overrides, spec.no_deps, located)
+    known = Knowledge({*ignore, *spec.excluded}, childless, tuple(spec.overrides), spec.no_deps, located)
+    known.tier_count = memory.tier_count
     rounds = _Rounds(spec, catalog, policy, known)
     outcome = rounds.run()
     if isinstance(outcome, Unsolvable):
@@ -70,7 +78,7 @@ def solve(
         outcome = rounds.run()
         if isinstance(outcome, Solution):
             return _without_avoidable_blockers(outcome, rounds, policy)
-    return outcome
+    return rounds.run(whole=True) if isinstance(outcome, Unsolvable) and explained else outcome
 
 
 def _without_avoidable_blockers(solution: Solution, rounds: "_Rounds", policy: Policy) -> Solution:
@@ -105,16 +113,18 @@ class _Rounds:
             if not catalog.settings.allows_wheels(requirement.name):
                 policy.may_compile.add(requirement.name)
 
-    def run(self) -> Solution | Unsolvable:
+    def run(self, *, whole: bool = False) -> Solution | Unsolvable:
+        """Only when uv is shown the `whole` set, pins and all, does its account of a failure speak of those."""
+        if whole:
+            self._known.tier_count = max(self._known.tier_count, _TIERS_OF_AN_ACCOUNT)
         try:
-            return self._run()
+            return self._run(whole)
         except _Refused as refusal:
             return refusal.outcome
 
-    def _run(self) -> Solution | Unsolvable:
+    def _run(self, whole: bool) -> Solution | Unsolvable:
         wanted = [requirement for requirement in self._written if any(map(requirement.applies_to, self._targets))]
         wanted = [self._take_direct(requirement) if requirement.url else requirement for requirement in wanted]
-        self._catalog.prefetch(requirement.name for requirement in wanted if requirement.name not in self._directs)
         roots = [Edge(each, target) for each in wanted for target in self._targets if each.applies_to(target)]
         while roots:
             view = View(self._catalog, self._policy, self._known)
@@ -122,13 +132,32 @@ class _Rounds:
             # A constraint of some targets only is held by the policy, since uv would bind the others too.
             everywhere = (c for c in self._constraints if c.specifier and all(map(c.applies_to, self._targets)))
             constraints = [constraint.name + view.range(constraint, written=True) for constraint in everywhere]
-            chosen = run_resolver(view, self._known.tier_count, lines, constraints)
+            if whole:
+                chosen = run_resolver(view, self._known.tier_count, lines, constraints)
+            else:
+                chosen = self._choose(view, lines, constraints)
             if isinstance(chosen, str):
                 if (unsolvable := self._failure(chosen, view, roots)) is not None:
                     return unsolvable
             elif (solution := self._accepted(chosen, view, roots)) is not None:
                 return solution
         return Solution({})
+
+    def _choose(self, view: View, lines: Sequence[str], constraints: Sequence[str]) -> dict[str, Version] | str:
+        """As `run_resolver`, with an empty account. uv is asked only what pins leave open, and only once."""
+        tiers = self._known.tier_count
+        rest = Unpinned(view, tiers, constraints)
+        if not rest.follow(lines):
+            return ""
+        if not (lines := rest.lines):
+            return rest.pinned
+        runs = self._policy.memory.runs.setdefault((tiers, tuple(lines), tuple(rest.constraints)), [])
+        run = next((run for run in reversed(runs) if run.holds_for(rest)), None)
+        if run is None:
+            recorder = Recorder(rest)
+            chosen = run_resolver(recorder, tiers, lines, rest.constraints)
+            runs.append(run := Run(recorder.answers, None if isinstance(chosen, str) else chosen))
+        return "" if run.chosen is None else run.chosen | rest.pinned
 
     def _failure(self, explanation: str, view: View, roots: Sequence[Edge]) -> Unsolvable | None:
         demands = view.demands(roots, lambda name: sorted(view.edges.get(name, ()), reverse=True))
@@ -142,7 +171,7 @@ class _Rounds:
         demands = view.demands(roots, lambda name: [chosen[name]] if name in chosen else [])
         if self._take_new_directs(demands):
             return None
-        if sum(self._mend_assumptions(name, chosen[name], _needs(demand), view) for name, demand in demands.items()):
+        if sum(self._mend_assumptions(name, chosen[name], demand, view) for name, demand in demands.items()):
             return None
         pins = [pin for name in sorted(demands) for pin in self._pins(name, chosen[name], demands[name], view)]
         if sum(self._mend_choice(pin, pin.release) for pin in pins if pin.release):
@@ -178,9 +207,9 @@ class _Rounds:
                 required_by = tuple(each for each, holders in demand.items() if not holders.isdisjoint(targets))
                 yield Pin(name, build, release, direct, metadata, kind, tuple(targets), required_by)
 
-    def _mend_assumptions(self, name: str, version: Version, needs: frozenset[Target], view: View) -> bool:
+    def _mend_assumptions(self, name: str, version: Version, demand: Demand, view: View) -> bool:
         """Whether the round was wrong about which targets need a project, or ranked its releases too coarsely."""
-        known, assumed = self._known, view.assumed_needs[name]
+        known, assumed, needs = self._known, view.assumed_needs[name], _needs(demand)
         unread = not needs.issubset(view.read_for[name, version])
         revisable = needs != assumed and name in view.tiers and name not in known.read_in_full
         if unread or (
@@ -192,8 +221,12 @@ class _Rounds:
                 known.read_in_full.add(name)
             return True
         tiers = view.tiers.get(name, ())
-        if len(tiers) > known.tier_count and any(version in tier for tier in tiers[known.tier_count - 1 :]):
-            known.tier_count = len(tiers)
+        # uv sees the last tiers as one, and so may have passed over a better version for a newer one.
+        place = next((place for place, tier in enumerate(tiers) if version in tier), 0)
+        passed_over = (other for tier in tiers[known.tier_count - 1 : place] for other in tier if other < version)
+        limits = [need.specifier for need in demand] if len(self._targets) == 1 else ()
+        if any(all(limit.contains(other, True) for limit in limits) for other in passed_over):
+            known.tier_count = self._policy.memory.tier_count = place + 1
             return True
         return False
 

@@ -8,7 +8,7 @@ the targets that come to require it.
 import re
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envkit._model.releases import Direct, Metadata, Release
+from envkit._model.releases import Direct, File, Metadata, Release
 from envkit._model.spec import Alternatives, Requirement
 from envkit._model.target import Target
 from envkit._solver.catalog import Catalog
@@ -37,6 +37,14 @@ class Edge(NamedTuple):
     extra: str = ""
 
 
+class _Reading(NamedTuple):
+    """A version's requirements: as edges, as lines for uv, and as the targets that need each project."""
+
+    edges: list[Edge]
+    lines: list[tuple[str, str]]
+    needs: dict[str, frozenset[Target]]
+
+
 # The requirements on a project, shallowest first, each with the targets on which it holds.
 Demand = dict[Requirement, set[Target]]
 
@@ -53,10 +61,10 @@ class Knowledge:
 
     ignored: Collection[str] = ()
     childless: Collection[str] = ()
-    overrides: Sequence[Requirement] = ()
+    overrides: tuple[Requirement, ...] = ()
     no_deps: bool = False
     located: Collection[str] = ()
-    tier_count: int = 4
+    tier_count: int = 2
     directs: dict[str, Direct] = field(default_factory=dict)
     needs: dict[str, frozenset[Target]] = field(default_factory=dict)
     read_in_full: set[str] = field(default_factory=set)
@@ -94,26 +102,56 @@ class View:
         last = tier == self._known.tier_count - 1
         return [version for group in self.tiers[name][tier : None if last else tier + 1] for version in group]
 
+    def prefetch(self, names: Iterable[str]) -> None:
+        known = self._known
+        listed = (name for name in names if name not in known.directs and name not in known.located)
+        self._catalog.prefetch(name for name in listed if not name.startswith(_NO_FILE))
+
+    def prefetch_dependencies(self, name: str, version: Version) -> None:
+        self._prefetch_metadata(name, version, self._targets_of(name, version)[0])
+
+    def _prefetch_metadata(self, name: str, version: Version, targets: Sequence[Target]) -> None:
+        if targets and name not in self._known.directs:
+            self._catalog.prefetch_metadata(filter(None, (self._files(name, version, t)[1] for t in targets)))
+
     def dependencies(self, name: str, version: Version) -> Sequence[tuple[str, str]] | None:
         to_read, unfit = self._targets_of(name, version)
-        if name not in self._known.directs:
-            wheels = (best_wheel(usable_wheels(self.release(name, version, t)), t) for t in to_read[1:])
-            self._catalog.prefetch_metadata(filter(None, wheels))
-        edges: list[Edge] = []
+        self._prefetch_metadata(name, version, to_read[1:])
+        read: dict[Target, Metadata] = {}
         for target in to_read:
             metadata = self.metadata(name, version, target)
             if metadata and not python_allowed(metadata.requires_python, target) and not self._policy.lenient:
                 unfit.append(target)
             elif metadata and name not in self._known.childless and not self._known.no_deps:
-                own = _edges(metadata, target, self._known.overrides)
-                edges += (edge for edge in own if edge.requirement.name not in self._known.ignored)
+                read[target] = metadata
         if unfit and not self._is_fleet:
             return None
+        edges, lines, guesses = self._reading(name, version, read)
+        self._guess(guesses)
         self.edges.setdefault(name, {})[version], self.read_for[name, version] = edges, to_read
+        if not self._is_fleet:
+            return lines
         builds = {} if name in self._known.directs else self._candidate(name, version).builds
         closed = [(target, "") for target in unfit]
         closed += [(target, _OWN_BUILD) for target, build in builds.items() if build.version != version]
-        return [*self.lines(edges), *((self._extra(t, extra), _NO_FILE + self._labels[t]) for t, extra in closed)]
+        return [*lines, *((self._extra(t, extra), _NO_FILE + self._labels[t]) for t, extra in closed)]
+
+    def _reading(self, name: str, version: Version, read: Mapping[Target, Metadata]) -> _Reading:
+        known, derived = self._known, self._policy.memory.derived
+
+        def every_edge() -> tuple[list[Edge], frozenset[str]]:
+            edges = [edge for target, metadata in read.items() for edge in _edges(metadata, target, known.overrides)]
+            return edges, frozenset(edge.requirement.name for edge in edges)
+
+        def reading() -> _Reading:
+            kept = [edge for edge in edges if edge.requirement.name not in ignored]
+            return _Reading(kept, self._lines(kept, written=False), _narrowest(kept))
+
+        key = (name, version, tuple(read), known.overrides)
+        edges, names = derived(key, tuple(read.values()), every_edge)
+        ignored = names.intersection(known.ignored)
+        directs = [(other, bool(known.directs[other].metadata)) for other in names.intersection(known.directs)]
+        return derived((key, self._policy.targets, ignored, *directs), (edges,), reading)
 
     def _targets_of(self, name: str, version: Version) -> tuple[list[Target], list[Target]]:
         """The targets for which to read a version's dependencies, and those that cannot have it."""
@@ -133,11 +171,17 @@ class View:
 
     def lines(self, edges: Sequence[Edge], *, written: bool = False) -> list[tuple[str, str]]:
         """The edges as uv is told them: no markers, and no URLs, since a direct package stands in as a version."""
-        targets: dict[tuple[str, str], set[Target]] = defaultdict(set)
-        for edge in edges:
-            targets[edge.requirement.name, edge.extra].add(edge.target)
-        for (name, _), needing in targets.items():
-            self._guesses[name] = min(self._guesses.get(name, frozenset(needing)), frozenset(needing), key=len)
+        self._guess(_narrowest(edges))
+        return self._lines(edges, written)
+
+    def _guess(self, needs: Mapping[str, frozenset[Target]]) -> None:
+        if not self._is_fleet:
+            self._guesses.update(needs)
+            return
+        for name, needing in needs.items():
+            self._guesses[name] = min(self._guesses.get(name, needing), needing, key=len)
+
+    def _lines(self, edges: Sequence[Edge], written: bool) -> list[tuple[str, str]]:
         ready = [edge for edge in edges if not edge.requirement.url or edge.requirement.name in self._known.directs]
         return list(dict.fromkeys((self._extra(e.target, e.extra), self._line(e, written)) for e in ready))
 
@@ -169,15 +213,23 @@ class View:
         return next(tier[version] for tier in self.tiers[name] if version in tier)
 
     def release(self, name: str, version: Version, target: Target) -> Release:
-        build = self._candidate(name, version).builds[target]
-        # The catalog may since have learnt its Requires-Python.
-        return next(r for r in self._catalog.releases(name) if r.version == build.version and r.source == build.source)
+        return self._files(name, version, target)[0]
+
+    def _files(self, name: str, version: Version, target: Target) -> tuple[Release, File | None]:
+        """The release that `target` takes of a version, with its best wheel."""
+        build, releases = self._candidate(name, version).builds[target], self._catalog.releases(name)
+
+        def current() -> tuple[Release, File | None]:
+            # The catalog may since have learnt its Requires-Python.
+            release = next(r for r in releases if r.version == build.version and r.source == build.source)
+            return release, best_wheel(usable_wheels(release), target)
+
+        return self._policy.memory.derived((name, version, target), (build, releases), current)
 
     def metadata(self, name: str, version: Version, target: Target) -> Metadata | None:
         if name in self._known.directs:
             return self._known.directs[name].metadata
-        release = self.release(name, version, target)
-        return self._catalog.metadata(release, best_wheel(usable_wheels(release), target))
+        return self._catalog.metadata(*self._files(name, version, target))
 
     def demands(self, roots: Iterable[Edge], follow: Callable[[str], Iterable[Version]]) -> dict[str, Demand]:
         """Walk from `roots` through the versions that `follow` names, breadth first."""
@@ -194,6 +246,18 @@ class View:
                 edges = self.edges.get(name, {}).get(version, ())
                 queue.extend(edge for edge in edges if edge.extra in extras and edge.target == target)
         return dict(demands)
+
+
+def _narrowest(edges: Iterable[Edge]) -> dict[str, frozenset[Target]]:
+    """For each project, the fewest targets that require it under any one extra."""
+    targets: dict[tuple[str, str], set[Target]] = defaultdict(set)
+    for edge in edges:
+        targets[edge.requirement.name, edge.extra].add(edge.target)
+    fewest: dict[str, frozenset[Target]] = {}
+    for (name, _), needing in targets.items():
+        if name not in fewest or len(needing) < len(fewest[name]):
+            fewest[name] = frozenset(needing)
+    return fewest
 
 
 def _direct_version(direct: Direct) -> Version:

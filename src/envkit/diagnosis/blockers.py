@@ -93,7 +93,9 @@ def _is_avoidable(name: str, ignored: Collection[str], problem: Problem) -> bool
     if links and all(link.pinned_version for link in links):
         return False  # there are no other releases to take
     others = {*ignored} - {name}
-    outcome = solve(problem.spec, [problem.target], problem.catalog, lenient=True, ignore=others, childless=[name])
+    outcome = solve(
+        problem.spec, [problem.target], problem.catalog, lenient=True, ignore=others, childless=[name], explained=False
+    )
     return isinstance(outcome, Solution) and not (name in outcome.pins and outcome.pins[name].kind == "unfit")
 
 

@@ -124,7 +124,7 @@ class Problem:
         if len(self._trials) >= _MOST_TRIALS:
             return Trial(change, untried=f"envkit stops after {_MOST_TRIALS} trials")
         try:
-            outcome = solve(change.applied_to(self.spec), [target], self.catalog, ignore=aside)
+            outcome = solve(change.applied_to(self.spec), [target], self.catalog, ignore=aside, explained=False)
         except EnvkitError as error:
             return Trial(change, untried=error.report.findings[0].headline)
         return Trial(change, outcome if isinstance(outcome, Solution) else None, None, aside)
