@@ -105,6 +105,11 @@ def test_locks_and_fingerprints(site, index):
     assert codes(library.compare(f"{site.url}/head", ensure_env([])), "error") == ["package-missing"]
 
 
+def test_explain_takes_an_address_for_a_spec_and_not_for_a_package(site, index):
+    site.files["/requirements.txt"] = b"absent\n"
+    assert "error[no-such-project]" in envkit("explain", f"{site.url}/requirements.txt?version=2").stdout
+
+
 def test_a_bundle_is_downloaded_again_only_when_it_has_changed(site, index):
     index.add("left")
     index.add("right")

@@ -61,7 +61,7 @@ def explain_command(
         specs = (os.curdir,)
     if len(lines) == 1 and not specs and os.path.isdir(lines[0]) and (lines[0][0] == "." or os.path.dirname(lines[0])):
         lines, specs = (), lines  # a bare name is a package, even beside a folder of that name
-    files = [line for line in lines if line.endswith(_SPEC_SUFFIXES) and os.path.isfile(line)]  # -r was forgotten
+    files = [line for line in lines if _names_a_spec(line)]  # -r was forgotten
     lines, specs = tuple(line for line in lines if line not in files), (*specs, *files)
     alone = len(specs) == 1 and not lines
     spec = specs[0] if alone else [*lines, *(f"-r {shlex.quote(path)}" for path in specs)]
@@ -93,6 +93,12 @@ def explain_command(
             targets = declared_targets(pythons, platforms, pip, cuda_driver, gpu, fingerprints, default_python=default)
             report = explain(read or spec, targets=targets, **options)
     finish(report, as_json=as_json)
+
+
+def _names_a_spec(line: str) -> bool:
+    if line.startswith(("https://", "http://", "s3://")):
+        return line.partition("?")[0].endswith(_SPEC_SUFFIXES)
+    return line.endswith(_SPEC_SUFFIXES) and os.path.isfile(line)
 
 
 def _read_log(path: str) -> str:

@@ -53,12 +53,16 @@ def _lock(spec: str, output: str | None, export: str | None, dry_run: bool, argu
     from packaging.pylock import is_valid_pylock_path
 
     from envkit._model.errors import bad_input
+    from envkit._model.urls import is_address
     from envkit.formats.lock import Lock
     from envkit.locks.resolving import lockable, resolve
 
     loaded = lockable(spec)
     is_conda = loaded.is_conda
-    path = Path(output or (spec if loaded.lock else "conda-lock.yml" if is_conda else "pylock.toml"))
+    name = output or (spec if loaded.lock else "conda-lock.yml" if is_conda else "pylock.toml")
+    if is_address(name):
+        raise bad_input(name, "a lock is written to a file", "name one with -o, and upload that")
+    path = Path(name)
     if is_conda:
         Lock.require_name(path, conda=True)
     elif not is_valid_pylock_path(path):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from envkit._model import caller
 from envkit._model.files import StrPath
+from envkit._model.urls import is_address
 
 _HEADER = re.compile(r"^# +((?:pip-compile|uv pip compile|uv export|envkit lock)\b.{0,2000})$", re.MULTILINE)
 _NOT_A_SOURCE = re.compile(r"-[ocb]|--(output-file|format|config|(build-)?constraints?|overrides?|excludes?)")
@@ -53,6 +54,8 @@ def find_sources(names: Iterable[str], lock: Path) -> list[Path]:
 
 def shown(path: StrPath) -> str:
     """A path as short as it can be given from the working folder."""
+    if is_address(path):
+        return str(path)
     absolute = Path(caller.abspath(path))
     return str(absolute.relative_to(Path(caller.cwd())) if absolute.is_relative_to(Path(caller.cwd())) else absolute)
 

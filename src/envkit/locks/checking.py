@@ -18,7 +18,7 @@ from envkit._model.report import Finding, Report
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._model.text import counted, join_words
-from envkit._model.urls import Reference, local_path
+from envkit._model.urls import Reference, is_address, local_path
 from envkit.formats.commands import argument, shown
 from envkit.formats.detection import Format, open_input
 from envkit.formats.folder import lock_in_folder
@@ -227,6 +227,8 @@ def _sorted_out(scope: Scope, given: Sequence[StrPath | Lock]) -> tuple[list[Pat
         other = None if is_recorded else _as_lock(one, "the other lock")
         if isinstance(one, Lock) or (other and not _is_pinned_source(other, scope)):
             others += filter(None, [other])
+        elif is_address(one):
+            raise bad_input(one, "a lock is checked against a source on this machine", "save it, and name the file")
         else:
             files.append(Path(one))
     # Some of the recorded sources stand for all, or what the rest ask for would seem to have been dropped.
