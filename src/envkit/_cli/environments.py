@@ -6,7 +6,8 @@ import click
 
 from envkit._cli.options import ANY_PATH, combined, json_option, spec_options, store_option
 from envkit._cli.output import REFUSED, show_json, show_text, working
-from envkit._cli.run_line import RunCommand, RunLine
+from envkit._cli.run_command import RunCommand
+from envkit._cli.run_line import RunLine
 
 _ensure_options = combined(
     click.option(

@@ -6,16 +6,17 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from envkit._cli.output import REFUSED, working
 from envkit._model.errors import failure
 
 
 def become(command: Sequence[str], environ: Mapping[str, str], *, keep_open: Sequence[int] = ()) -> NoReturn:
     """Replace this process with `command`, found on `environ`'s PATH; exit with 78 if it cannot start."""
+    from envkit._cli.output import REFUSED, working  # which `start` does without
+
     sys.stdout.flush()
     with working(status=REFUSED):
         try:
-            _start(command, environ, keep_open)
+            start(command, environ, keep_open)
         except (OSError, ValueError) as error:
             reason = "it is not on the PATH" if isinstance(error, FileNotFoundError) else str(error)
             if os.path.dirname(command[0]):
@@ -23,7 +24,8 @@ def become(command: Sequence[str], environ: Mapping[str, str], *, keep_open: Seq
             raise failure("command-not-found", command[0], f"cannot start {command[0]!r}: {reason}") from None
 
 
-def _start(command: Sequence[str], environ: Mapping[str, str], keep_open: Sequence[int]) -> NoReturn:
+def start(command: Sequence[str], environ: Mapping[str, str], keep_open: Sequence[int]) -> NoReturn:
+    """`become`, but it raises `OSError` or `ValueError`."""
     if sys.platform == "win32":  # which has no exec: stay, as the command's parent
         import shutil
         import subprocess

@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import click
-
 from envkit.environments.scripts import SCRIPT_SUFFIXES, script_spec
 
 
@@ -19,10 +17,10 @@ class RunLine(NamedTuple):
 
     @classmethod
     def of(cls, before: Sequence[str], after: Sequence[str] | None) -> "RunLine":
-        """From the words before `--`, and those after it if it is there."""
+        """From the words before `--`, and those after it if it is there. Raises `ValueError` for no command."""
         words = [*before, *(after or ())]
         if not words:
-            raise click.UsageError("give a command, as in `envkit run -- pytest`, or a script")
+            raise ValueError("give a command, as in `envkit run -- pytest`, or a script")
         first, *rest = words
         if first.lower().endswith(SCRIPT_SUFFIXES) and (before or os.path.isfile(first)):
             if not rest or rest[0].startswith("-") or not before:
@@ -36,7 +34,7 @@ class RunLine(NamedTuple):
             return cls(os.curdir, words)
         if not rest:
             form = f"{first} -- pytest" if os.path.exists(first) else f"-- {first}"
-            raise click.UsageError(f"give a command after --, as in `envkit run {form}`")
+            raise ValueError(f"give a command after --, as in `envkit run {form}`")
         return cls(first, rest)
 
     def command(self, python: str, environ: Mapping[str, str]) -> Sequence[str]:
@@ -50,22 +48,3 @@ def _is_command(word: str, environ: Mapping[str, str]) -> bool:
     import shutil  # which a reuse does without
 
     return shutil.which(word, path=environ.get("PATH")) is not None
-
-
-class RunCommand(click.Command):
-    """Passes `line`, a `RunLine`, in place of the argument `words`. Flags that envkit lacks go to a script."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        own = args[: args.index("--")] if "--" in args else [*args]
-        after = args[len(own) + 1 :] if "--" in args else None
-        if after is None and any(word.lower().endswith(SCRIPT_SUFFIXES) for word in own):
-            # Only a first look tells a script from the value of a flag.
-            ctx.ignore_unknown_options = True
-            found = self.make_parser(ctx).parse_args([*own])[0].get("words")
-            ctx.ignore_unknown_options = (
-                isinstance(found, tuple) and bool(found) and found[0].lower().endswith(SCRIPT_SUFFIXES)
-            )
-        rest = super().parse_args(ctx, own)
-        if not ctx.resilient_parsing:
-            ctx.params["line"] = RunLine.of(ctx.params.pop("words"), after)
-        return rest

@@ -9,8 +9,9 @@ from typing import Any, Literal
 from envkit._model.files import write_atomically
 from envkit._model.temporary import remove_tree as remove_tree
 from envkit._store import bytecode
-from envkit._store.inventory import FOLDER, Inventory, current_stamps
+from envkit._store.inventory import FOLDER, Inventory
 from envkit._store.locking import release
+from envkit._store.stamps import are_unchanged
 
 Verify = Literal["none", "stat", "hash"]
 
@@ -130,13 +131,12 @@ class Entry:
         if verify == "none":
             return None
         noted = self.notes.read("stamps") or b""
-        stamps = memoryview(noted).cast("q").tolist() if verify == "stat" and not len(noted) % _STAMP_BYTES else []
         listed = self.notes.read("paths") or b""  # quicker to read than the manifest
-        checked = self._checked_bytecode() if verify == "stat" else {}
-        if stamps and checked is not None and stamps == current_stamps(self.path, listed.split(b"\0")):
+        checked = self._checked_bytecode() if verify == "stat" else None
+        if checked is not None and are_unchanged(self.path, listed, noted):
             return None if bytecode.is_unchanged(self.path, checked) else self._mend_bytecode(checked, checked)
         try:
-            inventory = self._inventory(stamps)
+            inventory = self._inventory(noted if verify == "stat" else b"")
         except (FileNotFoundError, ValueError, TypeError):
             return "its manifest is unreadable"
         if changes := inventory.changes(self.path):
@@ -154,12 +154,10 @@ class Entry:
 
     def changes(self) -> list[tuple[str, str]]:
         """Each path that was "changed", "deleted" or "added" since the entry was built."""
-        noted = self.notes.read("stamps") or b""
-        return self._inventory([] if len(noted) % _STAMP_BYTES else memoryview(noted).cast("q").tolist()).changes(
-            self.path
-        )
+        return self._inventory(self.notes.read("stamps") or b"").changes(self.path)
 
-    def _inventory(self, stamps: Sequence[int]) -> Inventory:
+    def _inventory(self, noted: bytes) -> Inventory:
+        stamps = [] if len(noted) % _STAMP_BYTES else memoryview(noted).cast("q").tolist()
         with open(self.slot.manifest, "rb") as manifest:
             manifest.readline()
             paths = json.loads(manifest.readline())

@@ -1,8 +1,9 @@
 """What a folder holds, and how to tell quickly that it still does."""
 
-import hashlib
+import contextlib
 import os
 import stat
+import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -18,10 +19,22 @@ _UNSETTLED = 0
 
 def digest_of(*parts: object) -> str:
     """A name for plain data."""
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+    return data_sha256(ascii(parts).encode())[:24]
+
+
+def data_sha256(data: bytes) -> str:
+    """Loading OpenSSL takes longer than CPython's own code does for all the small hashes of a reuse."""
+    if len(data) < _CHUNK // 2 and "hashlib" not in sys.modules:
+        with contextlib.suppress(ImportError):
+            return str(__import__("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256(data).hexdigest())
+    import hashlib
+
+    return hashlib.sha256(data).hexdigest()
 
 
 def file_sha256(path: str) -> str:
+    import hashlib
+
     digest = hashlib.sha256()
     descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     try:
@@ -45,7 +58,7 @@ def same_stamp(recorded: int, current: int) -> bool:
 
 
 def current_stamps(root: str, paths: Sequence[str] | Sequence[bytes]) -> list[int]:
-    """`stamp` of every path, in the one loop that a reuse spends most of its time in."""
+    """`stamp` of every path, or a number that is no stamp for one that is missing."""
     if os.stat in os.supports_dir_fd:
         folder = os.open(root, os.O_RDONLY)
         try:

@@ -1,7 +1,6 @@
 """One call of `ensure_env`, and the record that lets the same call find its entry without reading the spec."""
 
 import contextlib
-import hashlib
 import json
 import os
 import sys
@@ -15,7 +14,7 @@ from envkit._model.files import write_atomically
 from envkit._model.options import InstallOptions, SpecOptions
 from envkit._model.secrets import without_logins
 from envkit._store.entries import Entry, Verify
-from envkit._store.inventory import Inventory, digest_of
+from envkit._store.inventory import Inventory, data_sha256, digest_of
 from envkit._store.locking import Deadline
 from envkit._store.store import Draft, Store
 from envkit.environments.inputs import Input
@@ -98,18 +97,19 @@ def recall(request: Request) -> Entry | None:
         if name := request.name(here=here):
             for path in request.store.everywhere("requests", name):
                 if record := _standing_record(path, request.store, name):
-                    entry = request.store.find(record.key, request.verify)
-                    if entry and record.warnings:
-                        _warn(record.warnings)
-                    return entry
+                    return _find(request, record)
     return None
 
 
-def _warn(warnings: Sequence[str]) -> None:
+def _find(request: Request, record: Record) -> Entry | None:
+    if not record.warnings:
+        return request.store.find(record.key, request.verify)
     import logging  # which most reuses do without
 
-    for warning in warnings:
+    entry = request.store.find(record.key, request.verify)
+    for warning in record.warnings if entry else ():
         logging.getLogger(__name__).warning("%s", warning)
+    return entry
 
 
 def _standing_record(path: str, store: Store, name: str) -> Record | None:
@@ -133,7 +133,7 @@ def pins_in_force(store: Store, names: Iterable[str]) -> list[str]:
     """Each name of remembered pins and then their hash, which a refresh through any other request may change."""
 
     def hash_of(name: str) -> str:
-        return next((hashlib.sha256(data).hexdigest() for data in store.pins(name)), "")
+        return next((data_sha256(data) for data in store.pins(name)), "")
 
     return [text for name in names for text in (name, hash_of(name))]
 
