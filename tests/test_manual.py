@@ -15,7 +15,8 @@ from pathlib import Path
 import pytest
 
 import envkit
-from envkit._cli import _envkit as program
+from envkit._cli.program import program
+from envkit._model.arguments import SPEC_OPTIONS
 from envkit._model.codes import CODES
 from tests.support import machine
 from tests.support.machine import PYTHONS, REPOSITORY, require
@@ -100,6 +101,10 @@ def test_the_options_that_integrations_pass_on_are_those_of_ensure_env():
     own = [one.name for one in inspect.signature(envkit.ensure_env).parameters.values() if one.kind is one.KEYWORD_ONLY]
     in_this_process = {"cancel", "on_event", "cwd", "variables"}
     assert {*own, *envkit.SpecOptions.__annotations__} == {*envkit.EnsureOptions.__annotations__, *in_this_process}
+
+
+def test_the_names_that_a_call_accepts_are_those_of_spec_options():
+    assert tuple(envkit.SpecOptions.__annotations__) == SPEC_OPTIONS
 
 
 def test_the_version_is_the_distributions():

@@ -13,7 +13,7 @@ import pytest
 from uv import find_uv_bin
 
 import envkit
-from envkit._cli import _envkit
+from envkit._cli.program import program
 from tests.support.machine import REPOSITORY, require
 from tests.support.packages import make_project
 
@@ -116,9 +116,9 @@ def _own_classes(found):
 
 
 def test_each_released_flag_takes_what_it_took(release):
-    context = click.Context(_envkit)
+    context = click.Context(program)
     for name, parameters in json.loads(run(release, "-c", _PRINT_FLAGS)).items():
-        now = {flag: one for one in _envkit.get_command(context, name).params for flag in one.opts}
+        now = {flag: one for one in program.get_command(context, name).params for flag in one.opts}
         for then in (one for one in parameters if one["param_type_name"] == "option"):
             for flag in then["opts"]:
                 assert now[flag].is_flag == then["is_flag"], (name, flag)

@@ -31,6 +31,9 @@ _ensure_options = combined(
         default="stat",
         help="How a reused environment's files are checked (default: stat).",
     ),
+    click.option(
+        "--writable", multiple=True, metavar="PATTERN", help="Files in the environment that programs may write."
+    ),
     click.option("--refresh", is_flag=True, help="Resolve again, instead of keeping the remembered pins."),
     click.option("--no-build", is_flag=True, help="Refuse if no prebuilt or stored environment serves."),
     click.option("--compile-bytecode", is_flag=True, help="Compile .pyc files while building."),

@@ -27,7 +27,7 @@ LISTS = {
     "group": "groups",
     "no_group": "no_groups",
     "shared_store": "shared_stores",
-    **{name: name for name in ("smoke", "inherit", "overrides", "extra_index_url", "find_links")},
+    **{name: name for name in ("smoke", "writable", "inherit", "overrides", "extra_index_url", "find_links")},
 }
 SHORT = {"-i": "--index-url", "-f": "--find-links"}
 

@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypedDict
 
 from envkit._model import lazy
+from envkit._model.arguments import PROJECT_OPTIONS as PROJECT_OPTIONS
+from envkit._model.arguments import InstallOptions as InstallOptions
+from envkit._model.arguments import reject_unknown as reject_unknown
 from envkit._model.files import StrPath
 
 
@@ -40,19 +43,13 @@ class SpecOptions(TypedDict, total=False):
     config_setting: Sequence[str] | Mapping[str, str | list[str]]
 
 
-# Those that say what is asked for, as opposed to where it comes from and how it is built.
-PROJECT_OPTIONS = (
-    *("extras", "groups", "all_extras", "all_groups", "no_dev", "no_groups", "no_default_groups"),
-    *("package", "all_packages", "no_install_project", "overrides", "no_deps"),
-)
-
-
 class StoreOptions(SpecOptions, total=False):
     """`EnsureOptions`, less those that an integration may set itself."""
 
     smoke: str | Sequence[str | Sequence[StrPath]]
     imports: bool | Sequence[str]
     verify: Literal["none", "stat", "hash"]
+    writable: str | Sequence[str]
     refresh: bool
     fetch_python: bool
     store: StrPath | None
@@ -86,22 +83,8 @@ class CallOptions(EnsureOptions, total=False):
     cancel: "lazy.Event | None"
 
 
-class InstallOptions(NamedTuple):
-    """What changes the installed files, and so is part of an environment's key."""
-
-    compile_bytecode: bool = False
-    hard_links: bool = False
-    seed_pip: bool = False
-
-
 class Supervision(NamedTuple):
     """What binds the programs that a build starts: the seconds left, if limited, and file locks for them to hold."""
 
     time_left: Callable[[], float | None] = lambda: None
     locks: Sequence[int] = ()
-
-
-def reject_unknown(options: Mapping[str, object]) -> None:
-    """Raise what Python raises for a misspelt keyword argument."""
-    for name in sorted(options.keys() - SpecOptions.__annotations__.keys()):
-        raise TypeError(f"unexpected keyword argument {name!r}")

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from envkit._model.files import write_atomically
 from envkit._model.temporary import remove_tree as remove_tree
 from envkit._store import bytecode
-from envkit._store.inventory import FOLDER, Inventory
+from envkit._store.inventory import FOLDER, Inventory, digest_of
 from envkit._store.locking import release
 from envkit._store.stamps import are_unchanged
 
@@ -124,13 +124,15 @@ class Entry:
         finally:
             release(self.leases)
 
-    def damage(self, verify: Verify) -> str | None:
-        """What is wrong with the files, in words, or None."""
+    def damage(self, verify: Verify, writable: Sequence[str] = ()) -> str | None:
+        """What is wrong with the files, in words, or None. Those that match `writable` do not count."""
         if not os.path.isdir(self.path):
             return "its folder was deleted"
         if verify == "none":
             return None
-        noted = self.notes.read("stamps") or b""
+        # Stamps that pass over a change must not serve a caller who has not allowed it.
+        name = f"stamps-{digest_of(*writable)}" if writable else "stamps"
+        noted = self.notes.read(name) or self.notes.read("stamps") or b""
         listed = self.notes.read("paths") or b""  # quicker to read than the manifest
         checked = self._checked_bytecode() if verify == "stat" else None
         if checked is not None and are_unchanged(self.path, listed, noted):
@@ -139,15 +141,23 @@ class Entry:
             inventory = self._inventory(noted if verify == "stat" else b"")
         except (FileNotFoundError, ValueError, TypeError):
             return "its manifest is unreadable"
-        if changes := inventory.changes(self.path):
-            path, how = changes[0]
-            return f"{path} was {how}" + (f", with {len(changes) - 1} more" if changes[1:] else "")
+        from envkit._store import writable as allowed
+
+        def is_exempt(path: str) -> bool:
+            is_new = path not in inventory.contents
+            return allowed.is_writable(writable, path) or (
+                is_new and allowed.holds_only_writable(self.path, writable, path)
+            )
+
+        if changes := inventory.changes(self.path, is_exempt if writable else None):
+            (path, how), more = changes[0], f", with {len(changes) - 1} more" if changes[1:] else ""
+            return f"{path} was {how}{more}{allowed.hint(changes)}"
         # What only another user can write is that user's to mend, unless every byte was asked for.
         folders = _bytecode_folders(inventory) if verify == "hash" or os.access(self.path, os.W_OK) else ()
         if problem := self._mend_bytecode(folders, checked or {}):
             return problem
         if (fresh := _packed(inventory.stamps)) != noted:
-            self.notes.write("stamps", fresh)
+            self.notes.write(name, fresh)
         if listed != _joined(inventory.contents):
             self.notes.write("paths", _joined(inventory.contents))
         return None

@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from envkit._model import caller
 
@@ -128,7 +128,7 @@ class Inventory:
         described = ((path, *content.partition(":")) for path, content in self.contents.items())
         return {path: digest for path, kind, _, digest in described if kind in ("file", "program")}
 
-    def changes(self, root: str) -> list[tuple[str, str]]:
+    def changes(self, root: str, is_exempt: Callable[[str], bool] | None = None) -> list[tuple[str, str]]:
         """Each path that was "changed", "deleted" or "added". Only those whose stamps moved are read.
 
         A new stamp alone is no change: copying a store, linking to a file and importing all cause one.
@@ -137,13 +137,18 @@ class Inventory:
         stamps = list(self.stamps) if len(self.stamps) == len(paths) else [_UNSETTLED] * len(paths)
         current = current_stamps(root, paths) if self.stamps and os.path.isdir(root) else [_MISSING] * len(paths)
         moved = [number for number, old in enumerate(stamps) if not same_stamp(old, current[number])]
+        if is_exempt:  # which is not read either
+            for number in (exempt := {number for number in moved if is_exempt(paths[number])}):
+                stamps[number] = current[number]
+            moved = [number for number in moved if number not in exempt]
         changes: list[tuple[str, str]] = []
         for number, (content, new_stamp, _) in zip(moved, _examine(root, [paths[n] for n in moved]), strict=True):
             path, stamps[number] = paths[number], new_stamp
             if content != self.contents[path]:
                 changes.append((path, "changed" if content else "deleted"))
             elif content == FOLDER:
-                changes += [(added, "added") for added in self._unknown_in(root, path)]
+                unknown = self._unknown_in(root, path)
+                changes += [(added, "added") for added in unknown if not (is_exempt and is_exempt(added))]
         if not changes:
             self.stamps = stamps
         return changes

@@ -31,13 +31,17 @@ class Draft(NamedTuple):
 
 
 class Store:
-    """The user's own store, and the shared ones behind it, which are only read. `deadline` limits `find`."""
+    """The user's own store, and the shared ones behind it, which are only read. `deadline` limits `find`.
+
+    A change to what the patterns in `writable` name is no damage.
+    """
 
     def __init__(
         self,
         root: StrPath | None = None,
         shared: StrPath | Sequence[StrPath] | None = None,
         deadline: locking.Deadline | None = None,
+        writable: Sequence[str] = (),
     ) -> None:
         if shared is None:
             shared = caller.environ().get("ENVKIT_SHARED_STORES", "").split(os.pathsep)
@@ -48,6 +52,7 @@ class Store:
         self._locks = [locking.Locks(folder) for folder in self._folders]
         self.locks = self._locks[0]
         self._deadline = deadline or locking.Deadline()
+        self.writable = writable
         self._reported: set[str] = set()
 
     def own(self, *names: str) -> str:
@@ -177,7 +182,7 @@ class Store:
             spare = self.own("notes", header["id"])
             notes = Notes([slot.notes, spare]) if own else Notes([spare], read_only=[slot.notes])
             entry = Entry(slot, header, leases, notes)
-            if damage := entry.damage(verify) or self._lease_needs(entry, verify):
+            if damage := entry.damage(verify, self.writable) or self._lease_needs(entry, verify):
                 self._warn_once(f"The environment at {slot.path} is damaged: {damage}")
                 if own:
                     with contextlib.suppress(OSError):

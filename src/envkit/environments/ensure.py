@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import envkit
 from envkit._model import caller, lazy
+from envkit._model.arguments import InstallOptions, reject_unknown
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import StrPath
-from envkit._model.lazy import Unpack
-from envkit._model.options import InstallOptions, SpecOptions, reject_unknown
 from envkit._store.entries import Entry, Verify
 from envkit._store.locking import Deadline
 from envkit._store.store import MAX_SIZE, Store
@@ -29,6 +28,7 @@ def ensure_env(
     smoke: str | Sequence[SmokeCommand] = (),
     imports: bool | Sequence[str] = False,
     verify: Verify = "stat",
+    writable: str | Sequence[str] = (),
     refresh: bool = False,
     fetch_python: bool = False,
     build: bool = True,
@@ -42,7 +42,7 @@ def ensure_env(
     on_event: "Callable[[envkit.Event], object] | None" = None,
     cwd: StrPath | None = None,
     variables: Mapping[str, str | None] | None = None,
-    **options: Unpack[SpecOptions],
+    **options: "lazy.Unpack[envkit.SpecOptions]",
 ) -> Env:
     """Return a sound environment for `spec`: a prebuilt one that serves, or one from a store, or a new one.
 
@@ -57,6 +57,7 @@ def ensure_env(
         smoke: Commands that must have succeeded in the environment.
         imports: Require that the packages that nothing else requires import; module names are imported as well.
         verify: How a reused environment's files are checked: `none`, `stat` or `hash`.
+        writable: Patterns for files and folders in the environment that programs may write, such as `pkg/cache`.
         refresh: Resolve again. Otherwise unpinned requirements keep their first resolution.
         fetch_python: Get a Python that the machine lacks from conda-forge.
         build: If false, refuse where no environment is ready.
@@ -102,7 +103,7 @@ def ensure_env(
             verify,
             refresh,
             build,
-            Store(store, shared_stores, deadline),
+            Store(store, shared_stores, deadline, _patterns(writable)),
             deadline,
             bool(fetch_python),
             with_packages=added,
@@ -160,6 +161,14 @@ def _normalised(
     if not isinstance(spec, envkit.Lock | envkit.Spec):
         raise bad_input("spec", "expected a path, a list of requirement lines or a Lock")
     return spec
+
+
+def _patterns(writable: str | Sequence[str]) -> list[str]:
+    patterns = [writable] if isinstance(writable, str) else [*(writable or ())]
+    for pattern in patterns:
+        if not isinstance(pattern, str) or not pattern or os.path.isabs(pattern) or pattern.startswith(".."):
+            raise bad_input(f"writable={pattern!r}", "expected a path from site-packages or the environment's top")
+    return sorted({os.path.normpath(pattern).replace(os.sep, "/") for pattern in patterns})
 
 
 def _handed_out(entry: Entry, request: Request) -> Env:

@@ -5,19 +5,26 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import envkit
 from envkit._model import caller
+from envkit._model.arguments import InstallOptions
 from envkit._model.errors import failure
 from envkit._model.files import write_atomically
-from envkit._model.options import InstallOptions, SpecOptions
 from envkit._model.secrets import without_logins
 from envkit._store.entries import Entry, Verify
 from envkit._store.inventory import Inventory, data_sha256, digest_of
 from envkit._store.locking import Deadline
 from envkit._store.store import Draft, Store
 from envkit.environments.inputs import Input
+
+if TYPE_CHECKING:
+    from envkit._model.options import SpecOptions
+
+    Given = str | tuple[str, ...] | envkit.Lock | envkit.Spec
+else:  # a quoted annotation in a NamedTuple starts the compiler, which a reuse does without
+    SpecOptions = Given = object
 
 # Raise this when the same input comes to mean something else, so that older records are passed over.
 _RECORD_VERSION = 3
@@ -26,7 +33,7 @@ _RECORD_VERSION = 3
 class Request(NamedTuple):
     """`spec` is a path, a tuple of lines or a lock; each smoke command is a list of words."""
 
-    spec: "str | tuple[str, ...] | envkit.Lock | envkit.Spec"
+    spec: Given
     python: str | None
     options: SpecOptions
     install: InstallOptions

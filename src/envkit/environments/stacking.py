@@ -22,6 +22,7 @@ from envkit._model.temporary import remove_tree
 from envkit._store.entries import Entry
 from envkit._store.inventory import Inventory
 from envkit._store.store import Draft
+from envkit._store.writable import is_writable
 from envkit._uv.builds.backend import MissingModuleError
 from envkit._uv.installer import site_packages
 from envkit.compatibility.packages import incompatibilities, locked_packages
@@ -207,8 +208,10 @@ def _smoke_test(request: Request, draft: Draft, inventory: Inventory, below: Seq
         for folder, path, _ in (change for change in changes if change[2] == "added"):
             remove_tree(os.path.join(folder, path))
     for _, path, how in (change for change in changes if change[2] != "added"):
+        if is_writable(request.store.writable, path):
+            continue
         message = f"a smoke command {how} {path}, and an environment in the store must stay as it was installed"
-        raise failure("smoke-failed", path, message)
+        raise failure("smoke-failed", path, message, f"if it is meant to, allow that with --writable {path}")
 
 
 def _warn_about_pins(plan: Plan, lock: str) -> None:
