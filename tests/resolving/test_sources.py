@@ -107,7 +107,7 @@ def test_an_endless_listing_is_cut_off(serve, monkeypatch):
     with pytest.raises(UndeterminedError, match=f"limit of {listings.LARGEST_LISTING // 10**6} MB"):
         resolve(["lib"], index_url=endless)
     monkeypatch.setenv("PIP_TIMEOUT", "0.5")
-    monkeypatch.setattr("envkit._index.session._TIMEOUTS_FOR_A_BODY", 1)
+    monkeypatch.setattr("envkit._index.transport._TIMEOUTS_FOR_A_BODY", 1)
     trickle = serve(lambda _: (200, {}, iter(lambda: time.sleep(0.01) or b" " * 10_000, None)))
     with pytest.raises(UndeterminedError, match="still sending"):
         resolve(["lib"], index_url=trickle)

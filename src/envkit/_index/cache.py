@@ -32,13 +32,23 @@ def _checksum(value: bytes) -> bytes:
     return b"%x" % zlib.crc32(value)
 
 
-def recall(key: str, max_age: float = math.inf) -> bytes | None:
+def recall(key: str) -> bytes | None:
     with contextlib.suppress(OSError):
-        path = _path(key)
-        if abs(time.time() - path.stat().st_mtime) < max_age:
-            checksum, _, value = path.read_bytes().partition(b"\n")
-            return value if checksum == _checksum(value) else None
+        checksum, _, value = _path(key).read_bytes().partition(b"\n")
+        return value if checksum == _checksum(value) else None
     return None
+
+
+def age(key: str) -> float:
+    """The seconds since a record was written or renewed."""
+    with contextlib.suppress(OSError):
+        return abs(time.time() - _path(key).stat().st_mtime)
+    return math.inf
+
+
+def renew(key: str) -> None:
+    with contextlib.suppress(OSError):
+        os.utime(_path(key))
 
 
 def remember(key: str, value: bytes) -> None:

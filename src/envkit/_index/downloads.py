@@ -4,19 +4,21 @@ import hashlib
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-
-import requests
+from typing import TYPE_CHECKING
 
 from envkit._index import listings
 from envkit._index.pages import split_filename
-from envkit._index.session import CONCURRENT_REQUESTS, Session, open_local
+from envkit._index.session import CONCURRENT_REQUESTS, Session
 from envkit._model import caller
 from envkit._model.errors import failure
 from envkit._model.events import DownloadEvent, tell
-from envkit._model.files import StrPath, replacing
+from envkit._model.files import StrPath, open_local, replacing
 from envkit._model.releases import HASH_ALGORITHMS
 from envkit._model.secrets import is_masked, storable_url
 from envkit._model.urls import local_path, url_filename
+
+if TYPE_CHECKING:
+    from requests import Response
 
 __all__ = ["CONCURRENT_REQUESTS", "Client", "checked_sha256", "file_hashes"]
 
@@ -34,7 +36,7 @@ class Client(Session):
     def download(self, url: str, destination: StrPath, hashes: str | Mapping[str, str] | None = None) -> str:
         """Save a file, whole or not at all, and return its SHA-256. `hashes` are as for `checked_sha256`."""
 
-        def save(response: requests.Response) -> None:
+        def save(response: "Response") -> None:
             file.seek(0)
             file.truncate()
             file.writelines(_told_of(response, url_filename(url)))
@@ -65,7 +67,7 @@ class Client(Session):
         return url
 
 
-def _told_of(response: requests.Response, filename: str) -> Iterator[bytes]:
+def _told_of(response: "Response", filename: str) -> Iterator[bytes]:
     """A body, with an event for each part of it."""
     stated = "" if "Content-Encoding" in response.headers else response.headers.get("Content-Length", "")
     done, total, told = 0, int(stated) if stated.isdecimal() else None, 0.0

@@ -1,5 +1,6 @@
 """Fetching what an index or a find-links location lists, from the network, a folder or the cache."""
 
+import contextlib
 import dataclasses
 import logging
 import marshal
@@ -7,20 +8,26 @@ import math
 import os
 from collections import defaultdict
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-import requests
+from packaging.version import Version
 
 from envkit._index import cache, pages
+from envkit._index.excerpts import excerpt
+from envkit._index.logins import LOGIN_FIX, ForbiddenError
 from envkit._index.pages import Listing, named_file
-from envkit._index.session import LOGIN_FIX, ForbiddenError, Session, open_local
+from envkit._index.session import Session
 from envkit._model.errors import EnvkitError, error_for, failure
-from envkit._model.files import MEGABYTE
+from envkit._model.files import MEGABYTE, open_local
 from envkit._model.indexes import Index
 from envkit._model.releases import File
 from envkit._model.report import Report
 from envkit._model.secrets import as_written, is_masked, storable_link, storable_url, url_identity
 from envkit._model.urls import local_path, url_filename
+
+if TYPE_CHECKING:
+    from requests import Response
 
 logger = logging.getLogger(__name__)
 
@@ -34,22 +41,62 @@ _HEADERS = {
 _FORBIDDEN_MEANS_ABSENT = ("download.pytorch.org",)
 
 
+@dataclasses.dataclass
+class Page:
+    """A listing that is read no further than it is needed. It is the `text` that came, cached `rows`, or `whole`."""
+
+    url: str
+    project: str | None
+    text: tuple[bytes, str] | None = None  # with its content type
+    rows: tuple[list[tuple[Any, ...]], str | None] | None = None  # with the quarantine
+    whole: Listing | None = None
+    from_cache: bool = False  # and the index was not asked whether it still holds
+
+    def listing(self, version: Version | None = None) -> Listing:
+        """All the files or, given a `version`, at least those of its builds, and then one at least."""
+        if self.whole:
+            return self.whole
+        if self.rows:
+            return Listing([File(*row) for row in self.rows[0]], self.rows[1])
+        assert self.text
+        (body, content_type), base = self.text, url_identity(self.url)
+        if version and len(body) <= LARGEST_LISTING and (part := excerpt(body, version, "json" in content_type)):
+            with contextlib.suppress(EnvkitError):  # the whole page says what is wrong, if anything is
+                if (listing := _parsed(self.url, base, part, content_type, self.project)).files:
+                    return listing
+        self.whole = _parsed(self.url, base, body, content_type, self.project)
+        return self.whole
+
+
+class _Reply(NamedTuple):
+    """`base` is where the request led, after any redirects."""
+
+    status: int
+    base: str
+    body: bytes
+    content_type: str
+    etag: str
+
+
 def listing_at(session: Session, index: Index, name: str) -> Listing:
     """What an index or a find-links location lists for a project now."""
     if index.flat:
         return Listing(linked_files(session, index.url, 0).get(name, []))
-    return project_listing(session, index, name, 0)
+    return project_page(session, index, name, 0).listing()
 
 
-def project_listing(session: Session, index: Index, name: str, max_age: float) -> Listing:
-    """What `index` lists for a project; no files if it does not know it. A copy up to `max_age` seconds old will do."""
+def project_page(session: Session, index: Index, name: str, max_age: float, version: Version | None = None) -> Page:
+    """What `index` lists for a project; no files if it does not know it. A copy up to `max_age` seconds old will do.
+
+    `version` is the one release that is likely to be read.
+    """
     if folder := local_path(index.url):
         page = folder / name / "index.html"
-        return _local_page(page) if page.is_file() else Listing(_folder(folder / name))
+        return Page(index.url, name, whole=_local_page(page) if page.is_file() else Listing(_folder(folder / name)))
     root, mark, query = index.url.partition("?")
     absent = {404, 410, *index.absent_statuses, *[403] * (urlsplit(root).hostname in _FORBIDDEN_MEANS_ABSENT)}
     try:
-        return _remote_page(session, f"{root.rstrip('/')}/{name}/{mark}{query}", name, max_age, absent)
+        return _remote_page(session, f"{root.rstrip('/')}/{name}/{mark}{query}", name, max_age, absent, version)
     except EnvkitError as error:
         raise _with_switch(error, index) from None
 
@@ -61,7 +108,7 @@ def linked_files(session: Session, location: str, max_age: float) -> dict[str, l
         files = [named_file(location)]
     elif path is None:
         try:
-            files = _remote_page(session, location, None, max_age, absent=set()).files
+            files = _remote_page(session, location, None, max_age, absent=set()).listing().files
         except EnvkitError as error:
             raise _with_switch(error, Index(location, flat=True)) from None
     elif path.exists():
@@ -103,24 +150,52 @@ def _local_page(page: Path) -> Listing:
         return _parsed(page.as_uri(), page.as_uri(), file.read(LARGEST_LISTING + 1), "text/html", None)
 
 
-def _remote_page(session: Session, url: str, project: str | None, max_age: float, absent: set[int]) -> Listing:
-    def receive(response: requests.Response) -> tuple[str, bytes, str]:
-        return response.url, session.read(response, LARGEST_LISTING), response.headers.get("Content-Type", "")
+def _remote_page(
+    session: Session, url: str, project: str | None, max_age: float, absent: set[int], version: Version | None = None
+) -> Page:
+    """Where only one `version` is wanted, the page is cached as it came, and the rest of it is not read."""
+    key = f"listing-3 {url_identity(url)}"
+    age, etag, kept = _recalled(key, url, project)
+    # A signed link is cached without its signature. It serves only offline, where nothing is fetched anyway.
+    if kept and age < max_age and (etag is not None or max_age == math.inf):
+        return dataclasses.replace(kept, from_cache=True)
 
-    key = f"listing-2 {url_identity(url)}"
-    if max_age and (cached := cache.recall(key, max_age)):
-        rows, quarantine = marshal.loads(cached)
-        # A signed link is cached without its signature. It serves only offline, where nothing is fetched anyway.
-        if max_age == math.inf or not any(is_masked(row[1]) for row in rows):
-            return Listing([File(*row) for row in rows], quarantine)
-    page = session.get(url, receive, headers=_HEADERS, absent=absent)
-    files, quarantine = _parsed(url, *page, project) if page else Listing([])
-    files = [_without_variables(file) if "${" in file.url else file for file in files]
+    def receive(response: "Response") -> _Reply:
+        body, headers = session.read(response, LARGEST_LISTING), response.headers
+        return _Reply(
+            response.status_code, response.url, body, headers.get("Content-Type", ""), headers.get("ETag", "")
+        )
+
+    reply = session.get(url, receive, headers=_HEADERS | {"If-None-Match": etag} if etag else _HEADERS, absent=absent)
+    if reply and reply.status == 304 and kept and etag:
+        if reply.base == url_identity(url):
+            cache.renew(key)
+            return kept
+        reply = session.get(url, receive, headers=_HEADERS, absent=absent)  # from elsewhere, links may lead elsewhere
+    direct = reply is not None and reply.base == url_identity(url)
+    etag = reply.etag if reply and direct else ""
+    if reply and version and direct and "${" not in url and not any(mark in reply.body for mark in (b"?", b"@")):
+        page = Page(url, project, text=(reply.body, reply.content_type))  # with no query or login, it has no secret
+        page.listing(version)  # only a listing is cached
+        cache.remember(key, marshal.dumps((etag, page.text, None), 2))
+        return page
+    files, quarantine = _parsed(url, reply.base, reply.body, reply.content_type, project) if reply else Listing([])
     if "${" in url:
         files = [file._replace(url=as_written(file.url, url)) for file in files]
-    rows = [tuple(file._replace(url=storable_link(file.url)) if "?" in file.url else file) for file in files]
-    cache.remember(key, marshal.dumps((rows, quarantine), 2))  # JSON would add half to the time that a listing takes
-    return Listing(files, quarantine)
+    signed = {file.url: storable_link(file.url) for file in files if "?" in file.url}
+    rows = [tuple(file._replace(url=signed[file.url]) if file.url in signed else file) for file in files]
+    masked = any(map(is_masked, signed.values()))
+    cache.remember(key, marshal.dumps((None if masked else etag, None, (rows, quarantine)), 2))  # JSON is slower
+    return Page(url, project, whole=Listing(files, quarantine))
+
+
+def _recalled(key: str, url: str, project: str | None) -> tuple[float, str | None, Page | None]:
+    """A cached page with its age and its ETag. That is empty if it has none, and None if its links cannot be used."""
+    age, cached = cache.age(key), cache.recall(key)
+    if not cached:
+        return math.inf, None, None
+    etag, text, rows = marshal.loads(cached)
+    return age, etag, Page(url, project, text=text, rows=rows)
 
 
 def _without_variables(file: File) -> File:
@@ -133,11 +208,11 @@ def _parsed(url: str, base: str, body: bytes, content_type: str, project: str | 
     if len(body) > LARGEST_LISTING:
         raise failure("index-error", url, f"{url} is larger than the limit of {LARGEST_LISTING // MEGABYTE} MB")
     try:
-        if "json" in content_type:
-            return pages.parse_json(body, base)
-        return pages.parse_html(body, base, project, url_identity(url))
+        is_json = "json" in content_type
+        listing = pages.parse_json(body, base) if is_json else pages.parse_html(body, base, project, url_identity(url))
     except pages.SignInPageError:
         raise failure("index-forbidden", url, f"{url} answered with a sign-in page", LOGIN_FIX) from None
     except ValueError as error:
         message = f"{url} did not answer with a package listing: {error}"
         raise failure("index-error", url, message, "check the index's address, and whether it needs a login") from None
+    return listing._replace(files=[_without_variables(file) if "${" in file.url else file for file in listing.files])

@@ -13,11 +13,18 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from envkit._model import caller
+from envkit._model.errors import UndeterminedError
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_to_end
 from envkit._model.secrets import storable_url, usable_url
 
+LOGIN_FIX = "give the right login in ~/.netrc, in the keyring, or in the index's URL; a lock never holds one"
+
 _KEYRING_SECONDS = 60
+
+
+class ForbiddenError(UndeterminedError):
+    """The server answered 403."""
 
 
 class Login(NamedTuple):

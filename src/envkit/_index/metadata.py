@@ -11,20 +11,22 @@ from collections.abc import Collection, Iterator
 from email.parser import HeaderParser
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-import requests
 from packaging import requirements
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envkit._index.downloads import Client
-from envkit._index.session import open_local
 from envkit._model.errors import EnvkitError, failure
+from envkit._model.files import open_local
 from envkit._model.releases import File, Metadata
 from envkit._model.spec import Parent, Requirement
 from envkit._model.temporary import temporary_folder
 from envkit._model.urls import local_path
+
+if TYPE_CHECKING:
+    from requests import Response
 
 SMALL_DOWNLOAD = 2_000_000
 _METADATA_LIMIT = 10_000_000
@@ -171,7 +173,7 @@ def _range(first: int, last: int) -> dict[str, str]:
     return {"Range": f"bytes={first}-{last}", "Accept-Encoding": "identity"}
 
 
-def _size_and_part(client: Client, response: requests.Response) -> tuple[int, bytes | None]:
+def _size_and_part(client: Client, response: "Response") -> tuple[int, bytes | None]:
     total = response.headers.get("Content-Range", "").rpartition("/")[2]
     if response.status_code == 206 and total.isdigit():
         return int(total), client.read(response, _BLOCK)

@@ -154,15 +154,18 @@ def _strongest(hashes: Mapping[str, str]) -> str | None:
     return next((f"{name}:{hashes[name].lower()}" for name in HASH_ALGORITHMS if hashes.get(name)), None)
 
 
-def group_releases(name: str, source: str, files: Iterable[File], rank: int = 0) -> list[Release]:
-    """The releases that `files` make up, newest first. A malformed or foreign file name is passed over."""
+def group_releases(
+    name: str, source: str, files: Iterable[File], rank: int = 0, only: Version | None = None
+) -> list[Release]:
+    """The releases that `files` make up, newest first, or `only` the builds of one. Foreign files are passed over."""
     by_version: dict[Version, list[File]] = defaultdict(list)
     for file in files:
         parts = split_filename(file.filename)
         if parts and parts[0] == name:
             by_version[parts[1]].append(file)
     releases = []
-    for version in sorted(by_version, reverse=True):
+    wanted = (one for one in by_version if only in (None, one) or (one.local and Version(one.public) == only))
+    for version in sorted(wanted, reverse=True):
         wheels = sorted((file for file in by_version[version] if file.tags), key=lambda file: file.filename)
         sdist = min((file for file in by_version[version] if not file.tags), key=_sdist_order, default=None)
         releases.append(Release(name, version, source, tuple(wheels), sdist, rank))

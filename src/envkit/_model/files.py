@@ -52,6 +52,13 @@ def _from_disk(path: StrPath, limit: int) -> bytes:
     return data
 
 
+def open_local(path: StrPath) -> BinaryIO:
+    try:
+        return open(path, "rb")
+    except OSError as error:
+        raise bad_input(os.fspath(path), f"cannot read it: {error.strerror}") from None
+
+
 def decode(data: bytes) -> str:
     """Return text as editors and PowerShell save it; a byte that is not UTF-8 becomes U+FFFD."""
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"

@@ -1,6 +1,6 @@
 """One requirement, and where it was written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -114,3 +114,8 @@ class Requirement:
             return self.marker is None or self.marker.evaluate({**target.marker_environment(), "extra": extra})
         except (UndefinedComparison, UndefinedEnvironmentName):
             return False  # as uv has it; in a user's own file, such a marker is refused when it is read
+
+
+def exact_pin(requirements: Iterable[Requirement]) -> str | None:
+    """The version that the first exact one of some requirements asks for."""
+    return next(filter(None, (requirement.pinned_version for requirement in requirements)), None)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from datetime import timezone
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
@@ -57,7 +58,9 @@ class Catalog:
         self._pool = Pool(CONCURRENT_REQUESTS)
         self._answers: dict[Hashable, Future[Any]] = {}
         self._claiming = threading.Lock()
-        self._releases: dict[str, list[Release]] = {}
+        self._releases: dict[tuple[str, str | None], list[Release]] = {}
+        self._learnt: dict[str, list[tuple[Release, File, str]]] = {}
+        self._from_cache: set[str] = set()
         self._withheld: dict[str, str] = {}
         self._undated: set[str] = set()
         self._built: dict[str, Metadata] = {}
@@ -73,7 +76,7 @@ class Catalog:
     def on(self: Kind, target: Target) -> Kind:
         """The catalog as `target` sees it, where packages are tied to indexes by marker. Both share what they fetch."""
         narrowed = copy.copy(self)
-        narrowed.settings, narrowed._releases = self.settings.for_target(target), {}
+        narrowed.settings, narrowed._releases, narrowed._learnt = self.settings.for_target(target), {}, {}
         return narrowed
 
     @property
@@ -88,18 +91,40 @@ class Catalog:
         undated = [Finding("setting-ignored", "warning", url, notice.format(url)) for url in sorted(self._undated)]
         return [*self.settings.ignored, *undated]
 
-    def releases(self, name: str) -> list[Release]:
-        """A project's releases, by the priority of their source and then newest first."""
-        return self._releases.setdefault(name, self._once(self._releases_key(name), lambda: self._list(name)))
+    def releases(self, name: str, pin: str | None = None) -> list[Release]:
+        """A project's releases, by the priority of their source and then newest first.
+
+        Where only one release can meet `==pin`, it is given alone, and the others are not even read.
+        """
+        if (known := self._releases.get((name, pin))) is None:
+            version = _public_version(pin)
+            known = self._once(self._releases_key(name, pin), lambda: self._list(name, version))
+            with self._claiming:
+                for learnt in self._learnt.get(name, ()):
+                    known = _with_requires_python(known, *learnt)
+                known = self._releases.setdefault((name, pin), known)
+        return known if pin is None or len(known) == 1 else self.releases(name)
+
+    def is_outdated(self, names: Iterable[str]) -> bool:
+        """Whether the listing of any of these projects came from the cache, and the index now lists other files."""
+
+        def listed(catalog: Catalog, name: str) -> list[tuple[str, str | None]]:
+            return [(file.filename, file.yanked) for release in catalog.releases(name) for file in release.files]
+
+        doubtful = () if self.settings.offline else sorted(self._from_cache.intersection(names))
+        with Catalog(self.settings) as fresh:
+            fresh.prefetch(doubtful)
+            return any(listed(self, name) != listed(fresh, name) for name in doubtful)
 
     def withheld(self, name: str) -> str | None:
         """Why a project that an index knows has no release to offer, as words that follow its name."""
         return None if self.releases(name) else self._withheld.get(name)
 
-    def prefetch(self, names: Iterable[str]) -> None:
+    def prefetch(self, names: Iterable[str], pins: Mapping[str, str] | None = None) -> None:
         for name in names:
-            if self._releases_key(name) not in self._answers:
-                self._pool.submit(self.releases, name)
+            pin = pins.get(name) if pins else None
+            if (name, pin) not in self._releases and self._releases_key(name, pin) not in self._answers:
+                self._pool.submit(self.releases, name, pin)
 
     def prefetch_metadata(self, wheels: Iterable[File]) -> None:
         for wheel in wheels:
@@ -166,9 +191,12 @@ class Catalog:
         return self._client.download(url, destination, sha256)
 
     def _once(self, key: Hashable, work: Callable[[], Result]) -> Result:
+        answer: Future[Result] | None = self._answers.get(key)
+        if answer is not None:
+            return answer.result()
         claim: Future[Result] = Future()
         with self._claiming:
-            answer: Future[Result] = self._answers.setdefault(key, claim)
+            answer = self._answers.setdefault(key, claim)
         if answer is claim:
             try:
                 claim.set_result(work())
@@ -177,33 +205,39 @@ class Catalog:
                 raise
         return answer.result()
 
-    def _releases_key(self, name: str) -> Hashable:
-        return "releases", name, *(tie.index for tie in self.settings.ties if tie.package == name)
+    def _releases_key(self, name: str, pin: str | None) -> Hashable:
+        return "releases", name, pin, *(tie.index for tie in self.settings.ties if tie.package == name)
 
-    def _list(self, name: str) -> list[Release]:
+    def _list(self, name: str, version: Version | None) -> list[Release]:
         tied = any(tie.package == name for tie in self.settings.ties)
         sources = self.settings.sources_for(name) if tied else self._sources
         releases: list[Release] = []
         rank = 0
         for before, index in zip([None, *sources], sources, strict=False):
             rank += before is not None and not (before.pooled and index.pooled)
-            source, (files, quarantine) = storable_url(index.url), self._listing(index, name)
+            source, (files, quarantine) = storable_url(index.url), self._listing(index, name, version)
             if quarantine is not None:  # a namesake on a later index is no stand-in
                 self._withheld[name] = f"is quarantined on {source}" + (f" ({quarantine})" if quarantine else "")
                 break
             pooled = {release.version for release in releases if release.rank == rank}
-            listed = pages.group_releases(name, source, self._old_enough(name, source, files), rank)
+            listed = pages.group_releases(name, source, self._old_enough(name, source, files), rank, version)
             releases += [release for release in listed if release.version not in pooled]
-            if files and not any(pages.split_filename(file.filename) for file in files):
+            if files and version is None and not any(pages.split_filename(file.filename) for file in files):
                 self._withheld[name] = f"has only files that no installer takes any more, such as {files[-1].filename}"
             if files and index.final:
                 break
         return releases
 
-    def _listing(self, index: Index, name: str) -> pages.Listing:
+    def _listing(self, index: Index, name: str, version: Version | None) -> pages.Listing:
         if index.flat:
+            if self._max_age and not index.url.startswith("file:"):
+                self._from_cache.add(name)  # or it may have
             return pages.Listing(self._linked(index.url).get(name, []))
-        return listings.project_listing(self._client, index, name, self._max_age)
+        fetch = partial(listings.project_page, self._client, index, name, self._max_age, version)
+        page = self._once(("page", index, name), fetch)
+        if page.from_cache:
+            self._from_cache.add(name)
+        return page.listing(version)
 
     def _linked(self, location: str) -> dict[str, list[File]]:
         return self._once(("links", location), lambda: listings.linked_files(self._client, location, self._max_age))
@@ -219,19 +253,10 @@ class Catalog:
 
     def _note_requires_python(self, release: Release, read: File, requires_python: str) -> None:
         """Add what a listing left out, so that the release is judged as if it had said so."""
-
-        def completed(file: File) -> File:
-            return file._replace(requires_python=file.requires_python or requires_python)
-
         with self._claiming:
-            self._releases[release.name] = [
-                dataclasses.replace(
-                    known, wheels=tuple(map(completed, known.wheels)), sdist=known.sdist and completed(known.sdist)
-                )
-                if known.version == release.version and read in known.files
-                else known
-                for known in self._releases.get(release.name, [release])
-            ]
+            self._learnt.setdefault(release.name, []).append((release, read, requires_python))
+            for key in [key for key in self._releases if key[0] == release.name]:
+                self._releases[key] = _with_requires_python(self._releases[key], release, read, requires_python)
 
     def _file_metadata(self, file: File) -> Metadata | None:
         def read() -> Metadata | None:
@@ -303,6 +328,27 @@ class Catalog:
         return Direct(requirement, metadata.parse_metadata(text, subject) if text else None, file, commit)
 
 
+def _public_version(pin: str | None) -> Version | None:
+    try:
+        return Version(pin.partition("+")[0]) if pin else None
+    except ValueError:  # which `===` allows
+        return None
+
+
+def _with_requires_python(releases: list[Release], release: Release, read: File, declared: str) -> list[Release]:
+    """The releases, with the Requires-Python that the file `read` has `declared` in each file of its own release."""
+
+    def completed(file: File) -> File:
+        return file._replace(requires_python=file.requires_python or declared)
+
+    return [
+        dataclasses.replace(one, wheels=tuple(map(completed, one.wheels)), sdist=one.sdist and completed(one.sdist))
+        if one.version == release.version and read in one.files
+        else one
+        for one in releases
+    ]
+
+
 def _cached(kind: str, file: File, read: Callable[[], str | None]) -> str | None:
     """Text about a file, which holds for as long as the file's hash does."""
     key = f"{kind} {file.sha256} {file.filename}"
@@ -334,12 +380,12 @@ class ProvidedCatalog(Catalog):
         super().__init__(settings, max_age=max_age, build_python=build_python)
         self.provided, self._described = provided, described
 
-    def prefetch(self, names: Iterable[str]) -> None:
-        super().prefetch(name for name in names if name not in self.provided)
+    def prefetch(self, names: Iterable[str], pins: Mapping[str, str] | None = None) -> None:
+        super().prefetch((name for name in names if name not in self.provided), pins)
 
-    def releases(self, name: str) -> list[Release]:
+    def releases(self, name: str, pin: str | None = None) -> list[Release]:
         if name not in self.provided:
-            return super().releases(name)
+            return super().releases(name, pin)
         filename = f"{name.replace('-', '_')}-{self.provided[name]}-py3-none-any.whl"
         return [Release(name, self.provided[name], _SOURCE, (File(filename, _SOURCE, "py3-none-any"),))]
 

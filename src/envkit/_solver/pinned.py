@@ -16,6 +16,8 @@ from packaging.version import Version
 from envkit._solver.view import View
 
 _LINE = re.compile(r"([^\[<>=!~]+)(?:\[(.*)\])?(.*)")
+# Stands in for all the pins, so that uv meets a release that breaks one as the same kind of conflict, at the same step.
+_PINS = "all-of-the-exact-pins"
 
 
 class _Line(NamedTuple):
@@ -42,7 +44,8 @@ class Unpinned:
     @property
     def lines(self) -> list[str]:
         """The projects come in the order in which uv would have met them, since it chooses in that order."""
-        return [line for name, lines in self._asked.items() if name not in self.pinned for line in sorted(lines)]
+        lines = [line for name, lines in self._asked.items() if name not in self.pinned for line in sorted(lines)]
+        return [f"{_PINS}==1", *lines] if lines and self.pinned else lines
 
     @property
     def constraints(self) -> list[str]:
@@ -88,12 +91,12 @@ class Unpinned:
         return None if pairs is None else [line for extra, line in pairs if extra in new]
 
     def versions(self, name: str, tier: int) -> Sequence[Version]:
-        if name in self.pinned:
-            return [self.pinned[name]] if tier == 0 else []
+        if name == _PINS or name in self.pinned:
+            return [self.pinned.get(name) or Version("1")] if tier == 0 else []
         return self._view.versions(name, tier)
 
     def dependencies(self, name: str, version: Version) -> Sequence[tuple[str, str]] | None:
-        pairs = self._view.dependencies(name, version)
+        pairs = () if name == _PINS else self._view.dependencies(name, version)
         if pairs is None:
             return None
         followed, left = self._extras.get(name, ()), []
@@ -101,13 +104,12 @@ class Unpinned:
             if extra in followed:
                 continue
             line = _parsed(text)
-            if (pinned := self.pinned.get(line.name)) is not None:
-                allowed = _allows(line.versions, pinned)
-                if allowed and line.extras <= self._extras[line.name]:
-                    continue
-                if not allowed and not extra:
-                    return None
-            left.append((extra, text))
+            if (pinned := self.pinned.get(line.name)) is None:
+                left.append((extra, text))
+            elif not _allows(line.versions, pinned):
+                left.append((extra, f"{_PINS}!=1"))
+            elif not line.extras <= self._extras[line.name]:
+                left.append((extra, f"{text.removesuffix(line.versions)}=={pinned}"))
         return left
 
 

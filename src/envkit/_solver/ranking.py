@@ -59,6 +59,7 @@ class Policy:
     withdrawn: set[tuple[str, Version]] = field(default_factory=set)
     lenient: bool = False
     must_fit: set[str] = field(default_factory=set)
+    pins: dict[str, str] = field(default_factory=dict)  # of `written`, those that are exact on every target
     _served: dict[tuple[str | None, str | None], frozenset[Target]] = field(default_factory=dict)
 
     def kind(self, release: Release, targets: Collection[Target]) -> Kind:

@@ -10,7 +10,7 @@ from packaging.version import Version
 from envkit._index.pages import named_file
 from envkit._model.errors import bad_input, failure
 from envkit._model.releases import Direct, File, Release
-from envkit._model.spec import Requirement
+from envkit._model.spec import Requirement, exact_pin
 from envkit._model.target import Target
 from envkit._model.urls import Reference, local_path
 from envkit._solver.catalog import Catalog
@@ -28,6 +28,7 @@ from envkit.formats.spec import Spec
 
 Member = TypeVar("Member")
 
+_FIRST_CONNECTIONS, _FEW_CONNECTIONS = 32, 8  # after uv's first run, the catalog has most answers at hand
 _TIERS_OF_AN_ACCOUNT = 4
 _MOST_REVISIONS = 4  # of the targets that need one project, after which the rounds must come to an end
 
@@ -108,6 +109,8 @@ class _Rounds:
         self._revisions: Counter[str] = Counter()
         for requirement in (*self._written, *self._constraints, *spec.overrides):
             policy.written.setdefault(requirement.name, []).append(requirement)
+            if (pin := requirement.pinned_version) and all(map(requirement.applies_to, self._targets)):
+                policy.pins.setdefault(requirement.name, pin)
             if requirement.specifier.prereleases:
                 policy.wants_prereleases.add(requirement.name)
             if not catalog.settings.allows_wheels(requirement.name):
@@ -133,7 +136,7 @@ class _Rounds:
             everywhere = (c for c in self._constraints if c.specifier and all(map(c.applies_to, self._targets)))
             constraints = [constraint.name + view.range(constraint, written=True) for constraint in everywhere]
             if whole:
-                chosen = run_resolver(view, self._known.tier_count, lines, constraints)
+                chosen = run_resolver(view, self._known.tier_count, lines, constraints, _FEW_CONNECTIONS)
             else:
                 chosen = self._choose(view, lines, constraints)
             if isinstance(chosen, str):
@@ -145,17 +148,18 @@ class _Rounds:
 
     def _choose(self, view: View, lines: Sequence[str], constraints: Sequence[str]) -> dict[str, Version] | str:
         """As `run_resolver`, with an empty account. uv is asked only what pins leave open, and only once."""
-        tiers = self._known.tier_count
+        tiers, memory = self._known.tier_count, self._policy.memory
         rest = Unpinned(view, tiers, constraints)
         if not rest.follow(lines):
             return ""
         if not (lines := rest.lines):
             return rest.pinned
-        runs = self._policy.memory.runs.setdefault((tiers, tuple(lines), tuple(rest.constraints)), [])
+        runs = memory.runs.setdefault((tiers, tuple(lines), tuple(rest.constraints)), [])
         run = next((run for run in reversed(runs) if run.holds_for(rest)), None)
         if run is None:
             recorder = Recorder(rest)
-            chosen = run_resolver(recorder, tiers, lines, rest.constraints)
+            connections = _FEW_CONNECTIONS if any(memory.runs.values()) else _FIRST_CONNECTIONS
+            chosen = run_resolver(recorder, tiers, lines, rest.constraints, connections)
             runs.append(run := Run(recorder.answers, None if isinstance(chosen, str) else chosen))
         return "" if run.chosen is None else run.chosen | rest.pinned
 
@@ -212,9 +216,7 @@ class _Rounds:
         known, assumed, needs = self._known, view.assumed_needs[name], _needs(demand)
         unread = not needs.issubset(view.read_for[name, version])
         revisable = needs != assumed and name in view.tiers and name not in known.read_in_full
-        if unread or (
-            revisable and _order(self._policy.tiers(self._catalog.releases(name), needs)) != _order(view.tiers[name])
-        ):
+        if unread or (revisable and _order(self._policy.tiers(view.releases(name), needs)) != _order(view.tiers[name])):
             known.needs[name] = needs
             self._revisions[name] += 1
             if needs == assumed or self._revisions[name] >= _MOST_REVISIONS:
@@ -240,7 +242,7 @@ class _Rounds:
             return _add(policy.withdrawn, (name, pin.version))
         allowed = [
             other
-            for other in self._catalog.releases(name)
+            for other in self._catalog.releases(name, exact_pin(limits))
             if not is_yanked(other) and all(limit.specifier.contains(other.version, True) for limit in limits)
         ]
         invited = policy.settings.pre or any(limit.specifier.prereleases for limit in limits)

@@ -95,17 +95,18 @@ class View:
             return [_direct_version(self._known.directs[name])] if tier == 0 else []
         if name in self._known.located:
             return []  # the next round has it
-        releases = self._catalog.releases(name)
-        with self._ranking:
-            if name not in self.tiers:
-                self.tiers[name] = self._policy.tiers(releases, needs)
+        if name not in self.tiers:
+            releases = self.releases(name)
+            with self._ranking:
+                if name not in self.tiers:
+                    self.tiers[name] = self._policy.tiers(releases, needs)
         last = tier == self._known.tier_count - 1
         return [version for group in self.tiers[name][tier : None if last else tier + 1] for version in group]
 
     def prefetch(self, names: Iterable[str]) -> None:
         known = self._known
         listed = (name for name in names if name not in known.directs and name not in known.located)
-        self._catalog.prefetch(name for name in listed if not name.startswith(_NO_FILE))
+        self._catalog.prefetch((name for name in listed if not name.startswith(_NO_FILE)), self._policy.pins)
 
     def prefetch_dependencies(self, name: str, version: Version) -> None:
         self._prefetch_metadata(name, version, self._targets_of(name, version)[0])
@@ -212,12 +213,16 @@ class View:
     def _candidate(self, name: str, version: Version) -> Candidate:
         return next(tier[version] for tier in self.tiers[name] if version in tier)
 
+    def releases(self, name: str) -> Sequence[Release]:
+        """A project's releases, of which some that the user's own pin rules out may be missing."""
+        return self._catalog.releases(name, self._policy.pins.get(name))
+
     def release(self, name: str, version: Version, target: Target) -> Release:
         return self._files(name, version, target)[0]
 
     def _files(self, name: str, version: Version, target: Target) -> tuple[Release, File | None]:
         """The release that `target` takes of a version, with its best wheel."""
-        build, releases = self._candidate(name, version).builds[target], self._catalog.releases(name)
+        build, releases = self._candidate(name, version).builds[target], self.releases(name)
 
         def current() -> tuple[Release, File | None]:
             # The catalog may since have learnt its Requires-Python.

@@ -7,16 +7,14 @@ caller ranks versions by spreading them over several indexes, called tiers.
 """
 
 import contextlib
-import json
 import os
 import secrets
 import socketserver
 import sys
 from collections.abc import Iterator, Sequence
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any, Protocol
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from packaging.version import Version
 
@@ -26,6 +24,10 @@ from envkit._model.temporary import temporary_folder
 from envkit._model.threads import start_thread
 from envkit._uv.command import run_uv, uv_environment
 from envkit._uv.messages import NO_SOLUTION
+
+_LONGEST_LINE = 1 << 16
+# uv would load certificates that it cannot need, which takes a third of the time of a small solve.
+_UNUSED_VARIABLES = ("_proxy", "ssl_cert_file", "ssl_cert_dir", "uv_system_certs", "uv_native_tls")
 
 
 class Provider(Protocol):
@@ -45,15 +47,21 @@ class Provider(Protocol):
 
 
 def run_resolver(
-    provider: Provider, tiers: int, requirements: Sequence[str], constraints: Sequence[str]
+    provider: Provider, tiers: int, requirements: Sequence[str], constraints: Sequence[str], connections: int
 ) -> dict[str, Version] | str:
-    """Return a version for each project needed, or uv's account of why there is none."""
+    """Return a version for each project needed, or uv's account of why there is none.
+
+    uv asks over so many `connections` at once. Each takes a thread, which pays only while answers wait for an index.
+    """
     with _serving(provider) as server, temporary_folder() as folder:
         Path(folder, "constraints.txt").write_text("\n".join(constraints), encoding="utf-8")
         *first, last = (f"{server.address}/{tier}/" for tier in range(tiers))
-        environ = {name: value for name, value in uv_environment().items() if not name.lower().endswith("_proxy")}
+        environ = {
+            name: value for name, value in uv_environment().items() if not name.lower().endswith(_UNUSED_VARIABLES)
+        }
         environ |= {"UV_INDEX": " ".join(first)} if first else {}
         environ |= {"UV_DEFAULT_INDEX": last, "UV_HTTP_TIMEOUT": "86400", "UV_HTTP_RETRIES": "0", "NO_PROXY": "*"}
+        environ |= {"UV_CONCURRENT_DOWNLOADS": str(connections)}
         arguments = ["pip", "compile", "-", "--constraints", "constraints.txt", "--python", sys.executable]
         arguments += ["--index-strategy", "unsafe-first-match", "--prerelease", "allow"]
         arguments += ["--no-build", "--no-header", "--no-annotate"]
@@ -106,25 +114,31 @@ def _serving(provider: Provider) -> Iterator[_Server]:
             server.shutdown()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(socketserver.StreamRequestHandler):
+    """As much of HTTP as uv uses. `http.server` spends more on a request's headers than an answer takes to work out."""
+
     server: _Server
-    protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
-    def do_GET(self) -> None:
-        match unquote(self.path).split("/"):
-            case ["", self.server.password, tier, name, ""]:
-                self._reply(self._listing(name, int(tier)), "application/vnd.pypi.simple.v1+json")
-            case ["", self.server.password, _, name, filename] if filename.endswith(".metadata"):
-                self._reply(self._metadata(name, Version(filename.split("-")[1])), "text/plain")
-            case _:
-                self.send_error(404)
+    def handle(self) -> None:
+        while request := self.rfile.readline(_LONGEST_LINE):
+            while self.rfile.readline(_LONGEST_LINE).strip():
+                pass  # no header matters
+            match unquote(request.decode("latin-1").rpartition(" ")[0]).split("/"):
+                case ["GET ", self.server.password, tier, name, ""]:
+                    self._reply(self._listing(name, int(tier)), "application/vnd.pypi.simple.v1+json")
+                case ["GET ", self.server.password, _, name, filename] if filename.endswith(".metadata"):
+                    self._reply(self._metadata(name, Version(filename.split("-")[1])), "text/plain")
+                case _:
+                    self.wfile.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+                    return
 
     def _listing(self, name: str, tier: int) -> str:
         versions = self.server.provider.versions(name, tier)
-        filenames = (f"{name.replace('-', '_')}-{version}-py3-none-any.whl" for version in versions)
-        files = [{"filename": file, "url": quote(file), "hashes": {}, "core-metadata": True} for file in filenames]
-        return json.dumps({"meta": {"api-version": "1.0"}, "name": name, "files": files})
+        stem = name.replace("-", "_")
+        filenames = [f"{stem}-{version}-py3-none-any.whl" for version in versions]  # with nothing to escape
+        files = ",".join([f'{{"filename":"{f}","url":"{f}","hashes":{{}},"core-metadata":true}}' for f in filenames])
+        return f'{{"meta":{{"api-version":"1.0"}},"name":"{name}","files":[{files}]}}'
 
     def _metadata(self, name: str, version: Version) -> str:
         lines = ["Metadata-Version: 2.3", f"Name: {name}", f"Version: {version}"]
@@ -139,6 +153,3 @@ class _Handler(BaseHTTPRequestHandler):
         body = text.encode()
         head = f"HTTP/1.1 200 OK\r\nContent-Type: {content_type}\r\nContent-Length: {len(body)}\r\n"
         self.wfile.write(f"{head}Cache-Control: no-store\r\n\r\n".encode() + body)
-
-    def log_message(self, format: str, *args: object) -> None:
-        """The library never prints."""

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from envkit._index.pages import named_file
 from envkit._model.releases import Release
-from envkit._model.spec import Requirement
+from envkit._model.spec import Requirement, exact_pin
 from envkit._model.urls import Reference, local_path
 from envkit._solver import Pin, Solution, Unsolvable, solve
 from envkit.compatibility.mismatch import Mismatch, why_unfit
@@ -130,7 +130,7 @@ def _unusable_lines(problem: Problem) -> Iterator[Blocker]:
         lines[requirement.name].append(requirement)
     limits = {name: [*written, *problem.constraints(name)] for name, written in lines.items()}
     indexed = [name for name in limits if not any(limit.url for limit in limits[name])]
-    problem.catalog.prefetch(indexed)
+    problem.catalog.prefetch(indexed, {name: pin for name in indexed if (pin := exact_pin(limits[name]))})
     for name in indexed:
         yield from _judge(name, limits[name], problem)
 
@@ -143,7 +143,7 @@ def _judge(name: str, limits: Sequence[Requirement], problem: Problem) -> list[B
         return [Blocker("clash", name, [limit for limit in limits if limit.url])]
     if any(limit.url for limit in limits):
         return []
-    releases, settings = problem.catalog.releases(name), problem.catalog.settings
+    releases, settings = problem.catalog.releases(name, exact_pin(limits)), problem.catalog.settings
     if not releases:
         return [Blocker("no-project", name, limits[:1])]
     candidates = allowed(releases, limits)
@@ -152,6 +152,7 @@ def _judge(name: str, limits: Sequence[Requirement], problem: Problem) -> list[B
     if candidates:
         release, mismatch = nearest_miss(candidates, problem.target, settings) or (candidates[0], None)
         return [Blocker("unfit", name, limits, release, mismatch)]
+    releases = problem.catalog.releases(name)
     if unmet := [limit for limit in limits if not allowed(releases, [limit])]:
         return [Blocker("no-version", name, [limit]) for limit in unmet]
     pair = next((pair for pair in combinations(limits, 2) if not allowed(releases, pair)), limits)

@@ -198,7 +198,7 @@ def _diagnose_pip(spec: Spec, target: Target, provided: Mapping[str, Version]) -
             problem = Problem(spec, target, catalog)
             blockers = find_blockers(problem)
             # What is missing from a cached listing may have been published a minute ago.
-            if max_age and not spec.indexes.offline and any(b.kind in ("no-project", "no-version") for b in blockers):
+            if max_age and catalog.is_outdated([b.name for b in blockers if b.kind in ("no-project", "no-version")]):
                 continue
             if blockers:
                 logger.info("Trying fixes")

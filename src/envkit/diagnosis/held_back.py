@@ -6,6 +6,7 @@ from packaging.version import Version
 
 from envkit._model.releases import Release
 from envkit._model.report import Finding
+from envkit._model.spec import exact_pin
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._solver import Pin, Solution
@@ -73,7 +74,7 @@ def _newer(pin: Pin, spec: Spec, catalog: Catalog) -> Iterator[Release]:
         *pin.required_by,
         *(limit for limit in constraints if any(map(limit.applies_to, pin.targets))),
     ]
-    for release in catalog.releases(pin.name) if pin.release else ():
+    for release in catalog.releases(pin.name, exact_pin(limits)) if pin.release else ():
         newer = release.version > pin.version and not release.version.is_prerelease and not is_yanked(release)
         if newer and all(release.version in limit.specifier for limit in limits):
             yield release

@@ -145,7 +145,11 @@ def _python_fix(problem: Problem, limits: Sequence[Requirement], nearest: Target
 
     def promising(other: Target) -> bool:
         """What the listings say saves solving for most Pythons."""
-        choices = (allowed(catalog.releases(line.name), [line]) for line in lines if line.applies_to(other))
+        choices = (
+            allowed(catalog.releases(line.name, line.pinned_version), [line])
+            for line in lines
+            if line.applies_to(other)
+        )
         return any(has_wheel(release, other) for release in releases) and all(
             any(installable(release, other, catalog.settings) for release in choice) for choice in choices
         )
