@@ -378,3 +378,10 @@ def test_pixis_tables_in_a_pyproject():
     assert codes(check_lock(write_pixi_lock(default={"linux-64": default}, test={"linux-64": default}))) == [
         "lock-stale"
     ]
+
+
+def test_a_pure_python_folder_that_pixi_builds_is_installed_editable():
+    write("pyproject.toml", '[project]\nname = "own"\nversion = "1"')
+    source = {"conda": ".", "name": "own", "version": "1", "subdir": "noarch"}
+    (own,) = Lock.read(write_pixi_lock(default={"linux-64": [archive("python", "3.11.9"), source]})).select(LINUX)
+    assert (own.name, Path(own.directory.path), own.directory.editable) == ("own", Path.cwd(), True)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from envkit._cli.progress import Progress
+from envkit._cli.progress import Progress, fitted
 from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.text import printable
@@ -52,7 +52,7 @@ def show_report(report: "Report", *, as_json: bool = False, to_stderr: bool = Fa
     if as_json:
         show_json(report.to_dict())
         return
-    for line in str(report).split("\n"):
+    for line in fitted(str(report), sys.stderr if to_stderr else sys.stdout).split("\n"):
         colour = next((colour for start, colour in _SEVERITY_COLOURS.items() if line.startswith(start)), None)
         label, colon, rest = line.partition(":")
         click.echo(click.style(label, fg=colour, bold=True) + colon + rest if colour else line, err=to_stderr)

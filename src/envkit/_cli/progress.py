@@ -1,8 +1,9 @@
 """The library's log and events, as progress on standard error."""
 
 import logging
+import os
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
@@ -12,6 +13,15 @@ from envkit._model.text import printable
 if TYPE_CHECKING:
     from envkit._cli.bars import Bars
     from envkit._model.events import Event
+
+
+def fitted(text: str, stream: TextIO) -> str:
+    """`text` within the width of a terminal. A file or a pipe gets whole lines, for grep."""
+    if not stream.isatty():
+        return text
+    from envkit._model.report_text import wrapped
+
+    return wrapped(text, os.get_terminal_size(stream.fileno()).columns or 80)
 
 
 class Progress(logging.Handler):
@@ -27,7 +37,7 @@ class Progress(logging.Handler):
         if not self.on_terminal:
             click.echo(f"envkit: {line}", err=True)
         elif record.levelno > logging.INFO or hasattr(record, "lasting"):
-            self._started().print(line)
+            self._started().print(fitted(line, sys.__stderr__ or sys.stderr))
         else:
             self._started().show_step(line)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from envkit._model.codes import BAD_INPUT, UNDETERMINED
 from envkit._model.exceptions import error_for
+from envkit._model.report_text import folded, report_blocks
 from envkit._model.secrets import redact
 from envkit._model.text import printable
 
@@ -153,7 +154,7 @@ class Report:
             raise error_for(self)
 
     def __str__(self) -> str:
-        blocks = [*map(str, self.findings), printable(self.summary)]
+        blocks = [*report_blocks(self.findings), printable(self.summary)]
         return "\n".join(filter(None, blocks)) or "ok"
 
     def to_dict(self) -> dict[str, Any]:
@@ -163,5 +164,5 @@ class Report:
 
 
 def log_findings(logger: "Logger", findings: Iterable[Finding]) -> None:
-    for finding in findings:
+    for finding in folded([*findings]):
         (logger.info if finding.severity == "info" else logger.warning)("%s", finding)

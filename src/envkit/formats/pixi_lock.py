@@ -154,7 +154,12 @@ def _environment(
             elif kind == "conda" and ARCHIVE_NAME.fullmatch(filename_in(location)):
                 conda.append(_conda_package(location, record, base)._replace(platform=subdir))
             else:
-                refusals[subdir] = f"It has the conda package at {location} built from source, which only pixi can do."
+                if project := _python_project(location, record, base):
+                    pip.append(dataclasses.replace(project, marker=Marker(platform_marker(subdir))))
+                else:
+                    refusals[subdir] = (
+                        f"It has the conda package at {location} built from source, which only pixi can do."
+                    )
                 origin = dataclasses.replace(origin, sources=())  # and only a build would tell what it needs
         if not any(package.name == "python" and package.platform == subdir for package in conda):
             refusals.setdefault(subdir, "It has no python, and envkit builds only environments that have one.")
@@ -165,6 +170,15 @@ def _environment(
     section = CondaSection(conda, channels, dict.fromkeys(listed, ""), refusals=refusals, variables=variables)
     origin = dataclasses.replace(origin, requirements=[*map(Requirement, topmost)])
     return Lock(new_pylock(pip, dependency_groups=[*origin.groups]), base, conda=section, origin=origin)
+
+
+def _python_project(location: str, record: Table, base: Path) -> Package | None:
+    """A folder of pure Python that pixi would wrap as a conda package. Its dependencies are in the lock already."""
+    is_pure = "noarch" in (record.get("subdir"), (record.get("variants") or {}).get("target_platform"))
+    if is_url(location) or not is_pure or not os.path.isfile(base / location / "pyproject.toml"):
+        return None
+    name = canonicalize_name(record.get("name", ""))
+    return Package(name=name, directory=PackageDirectory(path=location, editable=True)) if name else None
 
 
 def _record(records: Records, identity: tuple[str, str]) -> Table:

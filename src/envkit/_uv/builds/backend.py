@@ -1,6 +1,7 @@
 """Having uv run a project's build backend once."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import re
@@ -253,10 +254,13 @@ class Backend:
     def _build_failed(self, output: str) -> EnvkitError:
         from envkit._faults import reporting  # which an install of wheels does without
         from envkit._faults.builds import judge_build
+        from envkit._faults.causes import Upgrade
         from envkit._faults.evidence import Package
 
         subject, name = self._source.subject, self._source.name
         cause = judge_build(output, Package(name or subject), isolated=self._recipe.isolated)
+        if cause and self._source.project:  # the user's own code has no other release
+            cause = dataclasses.replace(cause, cures=tuple(one for one in cause.cures if one != Upgrade(name)))
         told = f": {reporting.describe(cause)}" if cause else ""
         message = f"{subject} could not be built from source{told}\n{messages.uv_words(output)}"
         fixes = reporting.fixes(cause) if cause else _UNTOLD_FIXES
