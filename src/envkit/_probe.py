@@ -50,8 +50,11 @@ _BIN = ("bin/", "Scripts/")
 _CODE = (".py", ".pyc", ".so", ".pyd")
 _INSTALLERS_OWN = re.compile(r"(INSTALLER|REQUESTED|RECORD(\.jws|\.p7s)?|direct_url\.json|uv_\w+\.json)$")
 _BASE_PTH, _CONDA_BASE = "_envkit_base.pth", "conda-base.txt"  # by which a layer reaches what it stands on
-_HARMLESS_STRAYS = ("_virtualenv.py", "_virtualenv.pth", "distutils-precedence.pth", "easy-install.pth", _BASE_PTH)
-_SHEBANG = re.compile(rb"#!/bin/sh\n'''exec'.*\n' '''\n|#!.*(?:python|pypy).*\n")
+_HARMLESS_STRAYS = {"_virtualenv.py", "_virtualenv.pth", "distutils-precedence.pth", "easy-install.pth"}
+_HARMLESS_STRAYS |= {_BASE_PTH, "_envkit_moved.pth"}
+# A pack says what it changed: in a file among an editable project's metadata, and in the first line of a .pth file.
+MOVED, MOVED_FROM = "envkit_moved.json", "# moved by envkit from "
+_SHEBANG = re.compile(rb"#!/bin/sh\n(?:'''exec'.*\n' '''|\f#.*)\n|#!.*(?:python|pypy).*\n")
 _REQUIREMENT = re.compile(r"([\w.-]+)(?:[^@;]*@\s*\S+|[^;]*)\s*;?\s*(.*)")
 _SECRET_NAME = re.compile(
     "token|passw|secret|key(?!board|ring)|credential|signature|auth(?!or_)|(^|_)pat$", re.IGNORECASE
@@ -66,6 +69,12 @@ _SETTINGS = """CUBLAS_WORKSPACE_CONFIG MKL_NUM_THREADS NVIDIA_TF32_OVERRIDE OMP_
     PYTHONHASHSEED PYTHONIOENCODING PYTHONOPTIMIZE PYTHONUTF8 PYTHONWARNINGS TZ"""
 _PATH_SETTINGS = "LD_LIBRARY_PATH LD_PRELOAD PYTHONHOME PYTHONPATH SSL_CERT_DIR"
 _PROXY_SETTINGS = "ALL_PROXY HTTP_PROXY HTTPS_PROXY NO_PROXY"
+CPU_LEVELS = (  # what each level of x86-64 adds, as /proc/cpuinfo names it
+    "lm sse2",
+    "cx16 lahf_lm popcnt pni sse4_1 sse4_2 ssse3",
+    "abm avx avx2 bmi1 bmi2 f16c fma movbe xsave",
+    "avx512bw avx512cd avx512dq avx512f avx512vl",
+)
 # From elf.h.
 _PT_LOAD, _PT_DYNAMIC = 1, 2
 _DT_NEEDED, _DT_STRTAB, _DT_RPATH, _DT_RUNPATH, _DT_VERDEF, _DT_VERNEED = 1, 5, 15, 29, 0x6FFFFFFC, 0x6FFFFFFE
@@ -474,6 +483,7 @@ class _Distribution(_Package):
         self.conda: "str | None" = None
         self.editable: "dict[str, Any] | None" = None
         self.roots: "list[str]" = []  # where an editable install's code is
+        self.left: "dict[str, str]" = {}  # the hashes of its edited files that a pack did not take along
         if not self._list_record():
             self._list_egg()
         self.modules = _modules(self.paths)
@@ -546,7 +556,13 @@ class _Distribution(_Package):
         """Add the code of an editable install. `linked` are the folders that `setup.py develop` points at."""
         url = re.match(r"file://[^/]*(/.+)", str(self.direct_url.get("url")))
         options = self.direct_url.get("dir_info")
-        if self.folder in linked:
+        moved = _read_json(os.path.join(self.info, MOVED))
+        if moved:
+            source = os.path.normpath(os.path.join(self.folder, moved["source"]))
+            self.roots = [os.path.normpath(os.path.join(source, root)) for root in moved["roots"]]
+            self.paths, self.left = {} if source == self.folder else self.paths, moved["left"]
+            self.portable.update(moved["portable"])
+        elif self.folder in linked:
             source, self.roots, self.paths = self.folder, [self.folder], {}
         elif url and isinstance(options, dict) and options.get("editable"):
             from urllib.parse import unquote
@@ -570,7 +586,11 @@ class _Distribution(_Package):
                 _key(path, root if root in search_path else os.path.dirname(root)) for path in found
             )
             code += found
-        self.editable, changed = _checkout(source, code)
+        if moved:
+            self.editable = dict(moved["checkout"], path=source)
+            changed = [os.path.join(source, name) for name in moved["changed"]]
+        else:
+            self.editable, changed = _checkout(source, code)
         self.paths.update(("source:" + _key(path, source), path) for path in code + changed)
         self.roots.append(source)
 
@@ -748,6 +768,7 @@ def _installed(quick: bool) -> "tuple[dict[str, Any], dict[str, Any]]":
     for package in packages:
         package.settle(hashes)
     for each in distributions:
+        each.files.update(each.left)
         if each.folder == by_name.setdefault(each.name, [each])[0].folder and each not in by_name[each.name]:
             by_name[each.name].append(each)
     # Of two sets of metadata, the one that the files bear out tells what is installed.
@@ -783,7 +804,13 @@ def _installed(quick: bool) -> "tuple[dict[str, Any], dict[str, Any]]":
 
 
 def _hash_stray(path: str) -> str:
-    return _hash_bytes(_read(path).replace(os.fsencode(sys.prefix), b"")) if path.endswith(".pth") else _hash_file(path)
+    if not path.endswith(".pth"):
+        return _hash_file(path)
+    text = _read(path)
+    first, _, rest = text.partition(b"\n")
+    if first.startswith(MOVED_FROM.encode()) and first.endswith(_hash_bytes(rest).encode()):
+        return _native(first[len(MOVED_FROM) :][:HASH_LENGTH])
+    return _hash_bytes(text.replace(os.fsencode(sys.prefix), b""))
 
 
 # The system libraries
@@ -880,6 +907,11 @@ def _elf(path: str, definitions: bool = False) -> "Elf | None":
         return None
 
 
+def _program() -> str:
+    """The interpreter's binary. In a pack, `sys.executable` may be a script that starts it."""
+    return os.path.realpath(sys.executable if _elf(sys.executable) else "/proc/self/exe")
+
+
 def _trace(libraries: "list[str]") -> "tuple[dict[str, str], list[str]] | None":
     """Ask glibc's loader for these libraries as this Python would get them; none of their code runs.
 
@@ -887,7 +919,7 @@ def _trace(libraries: "list[str]") -> "tuple[dict[str, str], list[str]] | None":
     """
     preload = " ".join([os.environ.get("LD_PRELOAD", ""), *libraries])
     environ = dict(os.environ, LD_TRACE_LOADED_OBJECTS="1", LD_PRELOAD=preload, LD_DEBUG="", LC_ALL="C")
-    status, text = _run([os.path.realpath(sys.executable), "-S", "-c", ""], 60, errors=True, env=environ)
+    status, text = _run([_program(), "-S", "-c", ""], 60, errors=True, env=environ)
     listed = re.findall(r"^\t(?:(\S+) => )?(.+) \(0x\w+\)$", text, re.MULTILINE)
     fatal = re.findall(r"error while loading shared libraries: (.+?): ", text)
     if status is None or not (listed or fatal):
@@ -932,7 +964,7 @@ def _outside_needs(packages: "list[_Package]", machine: bytes) -> "dict[str, dic
 
 def _system_libraries(packages: "list[_Package]") -> "dict[str, Any] | None":
     """The outside libraries that the binaries need, and what the loader finds. None where it cannot be asked."""
-    python = _elf(sys.executable) if sys.platform == "linux" and (_libc() or ("",))[0] == "glibc" else None
+    python = _elf(_program()) if sys.platform == "linux" and (_libc() or ("",))[0] == "glibc" else None
     if python is None:
         return None
     needs = _outside_needs(packages, python.machine)
@@ -1037,12 +1069,7 @@ def _cpu_level() -> "str | None":
     except OSError:
         return None
     level = 0
-    for needed in (
-        "lm sse2",
-        "cx16 lahf_lm popcnt pni sse4_1 sse4_2 ssse3",
-        "abm avx avx2 bmi1 bmi2 f16c fma movbe xsave",
-        "avx512bw avx512cd avx512dq avx512f avx512vl",
-    ):
+    for needed in CPU_LEVELS:
         if not flags.issuperset(needed.split()):
             break
         level += 1

@@ -36,10 +36,12 @@ def install_conda(
     archives: Path | None = None,
     timeout: float | None = None,
     locks: Sequence[int] = (),
+    elsewhere: tuple[str, str] | None = None,
 ) -> None:
     """`archives` is a folder of the packages' files, already checked; without it they are downloaded.
 
     They are unpacked anew beside `prefix`, in a folder that is then deleted, so no file is shared with a cache.
+    `elsewhere` is the subdir and the folder that they are for, if not this machine's. Then none of their scripts runs.
     """
     require_extra("rattler", "installing conda packages")
     logger.info("Installing %s", counted(len(packages), "conda package"))
@@ -53,28 +55,40 @@ def install_conda(
             if archives
             else fetch_archives(packages, settings, Path(scratch))
         )
-        call(_install, packages, files, prefix, folder=scratch, timeout=timeout, locks=locks)
+        call(_install, packages, files, prefix, elsewhere, folder=scratch, timeout=timeout, locks=locks)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     for package in packages:
         tell(PackageEvent(package.name, package.version, "installed"))
 
 
-def _install(packages: Sequence[CondaPackage], files: Sequence[Path], prefix: str) -> None:
+def _install(
+    packages: Sequence[CondaPackage], files: Sequence[Path], prefix: str, elsewhere: tuple[str, str] | None
+) -> None:
     import asyncio
 
-    asyncio.run(_link(packages, files, prefix))
+    asyncio.run(_link(packages, files, prefix, elsewhere))
     for package in packages:
         _restore_origin(package, Path(prefix, "conda-meta", f"{package.name}-{package.version}-{package.build}.json"))
 
 
-async def _link(packages: Sequence[CondaPackage], files: Sequence[Path], prefix: str) -> None:
+async def _link(
+    packages: Sequence[CondaPackage], files: Sequence[Path], prefix: str, elsewhere: tuple[str, str] | None
+) -> None:
     import rattler
     from rattler.exceptions import InstallerError
 
     records = [await _record(package, file) for package, file in zip(packages, files, strict=True)]
     try:
-        await rattler.install(records, prefix, Path.cwd() / "packages", execute_link_scripts=True, show_progress=False)
+        await rattler.install(
+            records,
+            prefix,
+            Path.cwd() / "packages",
+            platform=rattler.Subdir(elsewhere[0]) if elsewhere else None,
+            alternative_target_prefix=elsewhere[1] if elsewhere else None,
+            execute_link_scripts=not elsewhere,
+            show_progress=False,
+        )
     except InstallerError as error:
         from envkit._uv.installer import raise_if_disk_full
 

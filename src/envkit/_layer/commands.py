@@ -24,16 +24,27 @@ def retargeted(script: str, folder: str, is_below: Callable[[str], bool]) -> byt
     try:
         with open(script, "rb") as file:
             text = b"#!" + file.read() if file.read(2) == b"#!" else b""
-        match = _SHEBANG.match(text)
-        if match is None:
-            return None
-        words = shlex.split(os.fsdecode(match["quoted"])) if match["quoted"] else os.fsdecode(match["plain"]).split()
-        python, *options = words
-    except (OSError, ValueError):
+    except OSError:
         return None
+    named = interpreter_of(text)
+    if named is None:
+        return None
+    (python, *options), end = named
     if not (_PYTHON.fullmatch(os.path.basename(python)) and is_below(python)):
         return None
-    return _shebang(python_in(folder), options) + text[match.end() :]
+    return _shebang(python_in(folder), options) + text[end:]
+
+
+def interpreter_of(script: bytes) -> tuple[list[str], int] | None:
+    """The program that a script names, with its options, and where the lines that say so end."""
+    match = _SHEBANG.match(script)
+    if match is None:
+        return None
+    try:
+        words = shlex.split(os.fsdecode(match["quoted"])) if match["quoted"] else os.fsdecode(match["plain"]).split()
+    except ValueError:
+        return None
+    return (words, match.end()) if words else None
 
 
 def _shebang(python: str, options: list[str]) -> bytes:

@@ -19,7 +19,8 @@ from envkit._model.report import Finding, Report
 from envkit._model.target import PythonVersion, Target
 from envkit._store.entries import Entry
 from envkit._store.inventory import Inventory, digest_of
-from envkit._store.store import Draft
+from envkit._store.locking import Deadline
+from envkit._store.store import Draft, Store
 from envkit.environments.reading import Reading
 from envkit.environments.request import Request
 from envkit.formats.bundle import BundleFile
@@ -108,6 +109,13 @@ def _find(request: Request, reading: Reading) -> Interpreter | Entry:
     # A bundle shuts the network out of its own install, and the caller has let it in for this.
     indexes = dataclasses.replace(spec.indexes, offline=bool(request.options.get("offline")))
     return _fetch(request, dataclasses.replace(spec, indexes=indexes) if reading.bundle else spec, missing)
+
+
+def fetched_python(version: PythonVersion, spec: Spec, store: Store) -> Entry:
+    """conda-forge's build of a Python, leased, whether or not this machine has that version."""
+    return _fetch(
+        Request(spec, None, {}, InstallOptions(), (), "stat", False, True, store, Deadline(), True), spec, version
+    )
 
 
 def _fetch(request: Request, spec: Spec, wanted: PythonVersion | None) -> Entry:

@@ -24,15 +24,24 @@ from envkit.compatibility.tags import fits
 logger = logging.getLogger(__name__)
 
 _ELSEWHERE = (
-    "make the bundle on a machine like the target",
+    "make the file on a machine like the target",
     "or build the wheel there, and offer it with --find-links",
 )
 
 
 def gather_wheels(
-    packages: Sequence[Package], target: Target, settings: IndexSettings, scratch: Path, python: Callable[[], Path]
+    packages: Sequence[Package],
+    target: Target,
+    settings: IndexSettings,
+    scratch: Path,
+    python: Callable[[], Path],
+    *,
+    editable: bool = False,
 ) -> list[Package]:
-    """Each package with one local wheel. `python` gives the interpreter for builds, if there are any."""
+    """Each package with one local wheel. `python` gives the interpreter for builds, if there are any.
+
+    With `editable`, an editable project's wheel only points to its folder.
+    """
 
     def fetched(package: Package) -> Package:
         file, name = source_file(package), wheel_name(package)
@@ -43,7 +52,7 @@ def gather_wheels(
         client.download(file.url or "", scratch / name, file.hashes.get("sha256"))
         return _local(package, scratch / name, name)
 
-    sources = [_as_it_stands(package, settings) for package in packages if not wheel_name(package)]
+    sources = [_as_it_stands(package, settings, editable) for package in packages if not wheel_name(package)]
     with contextlib.closing(Client(settings)) as client, ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
         wheels = list(pool.map(fetched, filter(wheel_name, packages)))
     if sources:
@@ -76,11 +85,11 @@ def _built(
     return built
 
 
-def _as_it_stands(package: Package, settings: IndexSettings) -> Package:
+def _as_it_stands(package: Package, settings: IndexSettings, editable: bool) -> Package:
     if package.sdist and not settings.allows_source(package.name):
         message = f"the lock has only source code of {describe(package)}, and --only-binary is set"
         raise failure("source-build", package.name, message, "lock again with --only-binary")
-    if package.directory and package.directory.editable:
+    if package.directory and package.directory.editable and not editable:
         logger.warning("%s is editable; the bundle holds a copy of it as it is now", package.name)
         package = dataclasses.replace(package, directory=dataclasses.replace(package.directory, editable=False))
     return package

@@ -1,0 +1,96 @@
+"""A layer as it travels: its own files, and relative links to all else in the layer below."""
+
+import functools
+import hashlib
+import os
+import posixpath
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import BinaryIO
+
+from envkit._store.inventory import FOLDER
+from envkit.shipping.portable.archives import write_parts
+from envkit.shipping.portable.code import parents
+from envkit.shipping.portable.tree import Member
+
+FORMAT = 1
+ABOUT = ".envkit/about"
+_LONGEST_COMMAND = 100_000  # bytes of arguments that every Linux allows
+
+
+class Layer:
+    """`id` follows from `members`, `python` and the layers `below`, so a worker that has the id has the files.
+
+    `facts` are more lines for `.envkit/about`, and `listed` the folders in which a new file counts as damage.
+    """
+
+    def __init__(
+        self,
+        members: Mapping[str, Member],
+        below: "Sequence[Layer]",
+        python: str,
+        facts: Sequence[tuple[str, str]],
+        listed: Sequence[str] = (),
+    ) -> None:
+        self._members, self._listed = members, listed
+        self._facts = [("python", python), *(("needs", layer.id) for layer in below), *facts]
+        digest = hashlib.sha256(ascii([FORMAT, python, [layer.id for layer in below]]).encode())
+        for path in sorted(members):
+            digest.update(os.fsencode(f"\0{path}\0{members[path].kind}\0{members[path].content}"))
+        self.id = digest.hexdigest()[:24]
+
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(member.size for member in self._members.values())
+
+    def write(self, file: BinaryIO) -> None:
+        """Write the layer's stream. `file` must be able to seek."""
+        full = {path.rpartition("/")[0] for path in self._members}  # tar makes these itself
+        own = {ABOUT: about([("size", str(self.size)), *self._facts]), ".envkit/stat": Member.of(self._stat_script())}
+        write_parts([*own.items(), *(item for item in sorted(self._members.items()) if item[0] not in full)], file)
+
+    def _stat_script(self) -> str:
+        """Commands whose output changes if a file does. A worker has no `find` or `xargs` to make them."""
+        paths = [p for p, member in sorted(self._members.items()) if member.kind != FOLDER and "__pycache__/" not in p]
+        lines = [f"stat -c '%s %Y %a' -- {' '.join(words)}\n" for words in _batches(map(shlex.quote, paths))]
+        return "".join(lines) + (f"ls -A -- {shlex.join(self._listed)}\n" if self._listed else "")
+
+
+def about(facts: Iterable[tuple[str, str]]) -> Member:
+    lines = [("envkit-pack", str(FORMAT)), *facts]
+    return Member.of("".join(f"{key} {''.join(filter(str.isprintable, value))}\n" for key, value in lines))
+
+
+def _batches(words: Iterable[str]) -> Iterator[list[str]]:
+    batch, length = list[str](), 0
+    for word in words:
+        batch.append(word)
+        length += len(word) + 9
+        if length > _LONGEST_COMMAND:
+            yield batch
+            batch, length = [], 0
+    if batch:
+        yield batch
+
+
+def with_links(own: Mapping[str, Member], shown: Mapping[str, Member], below: str) -> dict[str, Member]:
+    """`own`, and a link for all else that the layer `below` shows. Only folders that both have are entered."""
+    entered = {"", *(folder for path in own for folder in parents(path))}
+    members = dict(own)
+    for path, member in shown.items():
+        parent, _, name = path.rpartition("/")
+        if parent in entered and path not in entered and path not in own and name not in ("__pycache__", ".envkit"):
+            is_within = member.kind == "link" and not member.content.startswith(("/", "../../"))
+            target = posixpath.relpath(f"/{below}/{path}", f"/top/{parent}")
+            members[path] = member if is_within else Member("link", target)
+    return members
+
+
+def with_folders(members: Mapping[str, Member]) -> dict[str, Member]:
+    folder, whole = Member(FOLDER), dict(members)
+    for path in members:
+        for parent in parents(path):
+            if parent in whole:
+                break
+            whole[parent] = folder
+    return whole

@@ -1,0 +1,220 @@
+"""An environment's files as one flat table, read from the store's layers or from any environment's folder."""
+
+import csv
+import glob
+import hashlib
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from envkit._model.errors import bad_input
+from envkit._model.layout import CONDA_BASE, is_conda
+from envkit._store.entries import Entry
+from envkit._store.inventory import FOLDER, Inventory, file_sha256, walk
+from envkit._uv.layout import LOCK_FILE
+
+BASE_PTH = "_envkit_base.pth"
+_SITE = re.compile(r"lib/(python|pypy)[^/]*/site-packages")
+_SYSTEM = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/etc/", "/proc/", "/dev/")
+_VENV_FOLDERS = {"bin", "etc", "include", "lib", "lib64", "libexec", "man", "share", "code"}
+_NOT_CONDAS_OWN = {"pkgs", "envs", "conda-bld", "src", "condarc", "condarc.d", "pip.conf", "uv.toml"}
+
+
+class Member(NamedTuple):
+    """`content` is a file's SHA-256 or a link's target, and `source` the file's path or its very bytes.
+
+    `kind` is `folder`, `link`, `file` or `program`. Members of one `level` travel in one layer.
+    """
+
+    kind: str
+    content: str = ""
+    source: str | bytes = b""
+    level: int = 0
+
+    @classmethod
+    def of(cls, data: str | bytes, kind: str = "file", level: int = 0) -> "Member":
+        data = os.fsencode(data)
+        return cls(kind, hashlib.sha256(data).hexdigest(), data, level)
+
+    @classmethod
+    def at(cls, path: str, level: int = 0) -> "Member":
+        return cls("program" if os.stat(path).st_mode & 0o100 else "file", file_sha256(path), path, level)
+
+    @property
+    def is_file(self) -> bool:
+        return self.kind in ("file", "program")
+
+    @property
+    def size(self) -> int:
+        return os.path.getsize(self.source) if isinstance(self.source, str) else len(self.source)
+
+    def read(self, limit: int = -1) -> bytes:
+        if isinstance(self.source, bytes):
+            return self.source if limit < 0 else self.source[:limit]
+        with open(self.source, "rb") as file:
+            return file.read(limit)
+
+
+class Tree(dict[str, Member]):
+    """Members by their path in the environment. `roots` are the folders that they were read from, the lowest first.
+
+    `replaced` has, for each file that `rewrite` changed, the SHA-256 that it had.
+    """
+
+    def __init__(self, roots: Iterable[str]) -> None:
+        super().__init__()
+        self.roots = list(roots)
+        self.replaced: dict[str, str] = {}
+
+    @property
+    def is_conda(self) -> bool:
+        return "conda-meta" in self
+
+    @property
+    def site(self) -> str:
+        """The folder of the packages."""
+        found = (path for path in self if path.endswith("/site-packages") and _SITE.fullmatch(path))
+        if site := next(found, None):
+            return site
+        raise bad_input(self.roots[-1], "the environment has no site-packages, so it has no Python")
+
+    def children(self, folder: str) -> list[str]:
+        start = f"{folder}/"
+        return [path for path in self if path.startswith(start) and "/" not in path[len(start) :]]
+
+    def rewrite(self, path: str, data: bytes) -> None:
+        old = self[path]
+        new = Member.of(data, old.kind, old.level)
+        if new.content != old.content:
+            self.replaced.setdefault(path, old.content)
+            self[path] = new
+
+    def remove(self, paths: Iterable[str]) -> None:
+        for path in list(paths):
+            self.pop(path, None)
+
+    def inside(self, path: str) -> str | None:
+        """An absolute path as a path in the tree, if it is one."""
+        for root in self.roots:
+            if path.startswith(f"{root}/"):
+                return posixpath.normpath(path[len(root) + 1 :])
+        folder, name = os.path.split(path)
+        real = os.path.join(os.path.realpath(folder), name)
+        return next(
+            (real[len(one) + 1 :] for one in map(os.path.realpath, self.roots) if real.startswith(f"{one}/")), None
+        )
+
+
+def recorded(record: bytes, site: str) -> Iterator[str]:
+    """The paths in the tree that a RECORD lists."""
+    for row in filter(None, csv.reader(os.fsdecode(record).splitlines())):
+        yield posixpath.normpath(f"{site}/{row[0]}")
+
+
+def read_layers(layers: Iterable[Entry]) -> Tree:
+    """Store entries, the lowest first, with the hashes in their manifests. Each is a level."""
+    layers = list(layers)
+    tree = Tree(layer.path for layer in layers)
+    for level, layer in enumerate(layers):
+        members, below = (
+            _members(layer.path, layer._inventory(()).contents, level),
+            tuple(f"{one}/" for one in tree.roots[:level]),
+        )
+        # A layer also has links to what is below, and its own copies of the commands and their records.
+        records = [path for path in members if path.endswith(".dist-info/RECORD") and path not in tree] if level else ()
+        own = {path for record in records for path in recorded(members[record].read(), record.rsplit("/", 2)[0])}
+        for path, member in members.items():
+            if member.kind == "link" and below and member.content.startswith(below):
+                continue
+            if path not in tree or path in own:
+                tree[path] = member
+    if tree.is_conda:
+        tree.remove([CONDA_BASE, "pyvenv.cfg", "CACHEDIR.TAG", ".gitignore"])
+        tree.remove(path for path, member in tree.items() if member.level and re.match(r"lib64$|bin/\w*activate", path))
+    return _settled(tree)
+
+
+def read_folder(folder: str) -> Tree:
+    """A venv or a conda environment, less what is not part of it: settings, which may hold logins, and caches."""
+    names = set(os.listdir(folder))
+    if is_conda(folder):
+        names = {name for name in names - _NOT_CONDAS_OWN if not name.startswith(".")}
+    else:
+        names &= {*_VENV_FOLDERS, *_data_folders(folder), "pyvenv.cfg", CONDA_BASE}
+    tree = Tree([folder])
+    for name in sorted(names):
+        _add(tree, name, f"{folder}/{name}")
+    return _settled(tree)
+
+
+def _data_folders(folder: str) -> Iterator[str]:
+    for record in glob.glob("lib/*/site-packages/*.dist-info/RECORD", root_dir=folder):
+        with open(f"{folder}/{record}", "rb") as file:
+            yield from map(os.fsdecode, re.findall(rb"(?m)^\.\./\.\./\.\./([^/,]+)", file.read()))
+
+
+def _add(tree: Tree, path: str, source: str, level: int = 0) -> None:
+    if os.path.islink(source):
+        tree[path] = Member("link", os.readlink(source), level=level)
+    elif os.path.isfile(source):
+        tree[path] = Member.at(source, level)
+    elif os.path.isdir(source):
+        tree[path] = Member(FOLDER, level=level)
+        members = _members(source, Inventory.take(source).contents, level)
+        tree.update((f"{path}/{name}", one) for name, one in members.items() if not re.search(r"(^|/)\.git(/|$)", name))
+
+
+def _members(root: str, contents: Mapping[str, str], level: int) -> dict[str, Member]:
+    members, folder = {}, Member(FOLDER, level=level)
+    for path, described in contents.items():
+        kind, _, content = described.partition(":")
+        if kind in ("file", "program"):
+            members[path] = Member("file" if kind == "file" else "program", content, f"{root}/{path}", level)
+        elif kind in (FOLDER, "link") and path != ".":
+            members[path] = folder if kind == FOLDER else Member("link", content, level=level)
+        elif kind == "unreadable":
+            raise bad_input(f"{root}/{path}", "cannot read it: Permission denied")
+    members.pop(LOCK_FILE, None)
+    return members
+
+
+def _settled(tree: Tree) -> Tree:
+    """Make links within the environment relative. Copy in what the others lead to, unless it is the system's."""
+    has_base, seen = f"{tree.site}/{BASE_PTH}" in tree, set[str]()
+    pending = [(path, f"{tree.roots[one.level]}/{path}") for path, one in tree.items() if one.kind == "link"]
+    while pending:
+        path, source = pending.pop()
+        member, parent = tree[path], posixpath.dirname(path)
+        if not posixpath.normpath(posixpath.join(parent, member.content)).startswith(("/", "..")):
+            continue
+        if within := tree.inside(os.path.normpath(os.path.join(os.path.dirname(source), member.content))):
+            tree[path] = member._replace(content=posixpath.relpath(within, parent or "."))
+            continue
+        real = os.path.realpath(source)
+        is_foreign = real.startswith(_SYSTEM) and "site-packages/" not in path
+        is_loop = real in seen or any(f"{os.path.realpath(root)}/".startswith(f"{real}/") for root in tree.roots)
+        if has_base or is_foreign or is_loop or is_interpreter(path) or not os.path.exists(real):
+            continue
+        _add(tree, path, real, member.level)
+        if os.path.isdir(real):
+            seen.add(real)
+            added = ((f"{path}/{name}", f"{real}/{name}") for name in walk(real))
+            pending += [(inner, at) for inner, at in added if inner in tree and tree[inner].kind == "link"]
+    return tree
+
+
+def is_interpreter(path: str) -> bool:
+    return bool(re.fullmatch(r"bin/(python|pypy|\N{MATHEMATICAL ITALIC SMALL PI}thon)[\d.]*[mt]?", path))
+
+
+def add_bytecode(tree: Tree, *, packages: bool) -> None:
+    """Take along the .pyc files that there are: always the standard library's, and with `packages` all."""
+    for path, folder in [(path, one) for path, one in tree.items() if one.kind == FOLDER and path.startswith("lib/")]:
+        if packages or (tree.is_conda and "/site-packages" not in path):
+            cache = f"{tree.roots[min(folder.level, len(tree.roots) - 1)]}/{path}/__pycache__"
+            for name in sorted(os.listdir(cache)) if os.path.isdir(cache) else ():
+                code = tree.get(f"{path}/{name.partition('.')[0]}.py")
+                if name.endswith(".pyc") and code and isinstance(code.source, str):
+                    tree[f"{path}/__pycache__/{name}"] = Member("file", "", f"{cache}/{name}", code.level)
