@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from envkit.locks import capture, check_lock, resolve
     from envkit.locks.reasons import why
     from envkit.shipping.bundles import bundle
+    from envkit.shipping.packs import pack
 
 __version__ = "0.1.0"
 
@@ -73,6 +74,7 @@ __all__ = [
     "find_interpreter",
     "fingerprint",
     "list_envs",
+    "pack",
     "prune",
     "read_spec",
     "resolve",
@@ -110,5 +112,6 @@ if not TYPE_CHECKING:
             "locks": ["capture", "check_lock", "resolve"],
             "locks.reasons": ["why"],
             "shipping.bundles": ["bundle"],
+            "shipping.packs": ["pack"],
         },
     )

@@ -21,6 +21,7 @@ _MODULES = {
     "compare": "compare",
     "guard": "guard",
     "bundle": "bundle",
+    "pack": "pack",
     "completion": "completion",
 }
 

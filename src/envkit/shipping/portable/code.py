@@ -42,11 +42,8 @@ def _take_project(tree: Tree, info: str, copies: dict[str, str]) -> None:
     site, origin = posixpath.dirname(info), tree[f"{info}/direct_url.json"]
     if b'"dir_info"' not in origin.read() or f"{info}/RECORD" not in tree:
         return
-    found = _probe._Distribution(
-        *os.path.split(os.path.dirname(origin.source if isinstance(origin.source, str) else ""))
-    )
-    is_moved = f"{info}/{_probe.MOVED}" in tree
-    if not is_moved:
+    found = _probe._Distribution(*os.path.split(os.path.dirname(os.fsdecode(origin.source))))
+    if f"{info}/{_probe.MOVED}" not in tree:  # else this is an unpacked pack, which has the code in it
         found.find_source((), [])
     if not (found.editable or os.path.isdir(local_path(found.direct_url.get("url", "")) or "")):
         return  # conda's packages name the folder that they were built in
@@ -90,9 +87,7 @@ def _copy_project(tree: Tree, found: _probe._Distribution, info: str, copies: di
         "roots": [os.path.relpath(root, source) for root in roots],
         "checkout": found.editable,
         "portable": {key: digest for key, digest in found.portable.items() if "/" not in key},
-        "changed": sorted(
-            k.removeprefix("source:") for k in counted_files.keys() - left if not k.endswith(_probe._CODE)
-        ),
+        "changed": sorted(key.removeprefix("source:") for key in edited),
         "left": {key: _probe._hash_file(path) for key, path in left.items()},
     }
     tree[f"{info}/{_probe.MOVED}"] = Member.of(json.dumps(note, sort_keys=True), level=CODE_LEVEL)
@@ -124,9 +119,8 @@ def _data(source: str, roots: Iterable[str], code: Iterable[str]) -> list[str]:
             children[:] = [one for one in children if not re.match(r"\.|__pycache__$|.*\.egg-info$", one)]
             for name in (name for name in names if not name.endswith(_probe._CODE)):
                 path = os.path.join(parent, name)
-                is_ignored = (
-                    known is not None and os.path.relpath(os.path.realpath(path), os.path.realpath(source)) not in known
-                )
+                real = os.path.relpath(os.path.realpath(path), os.path.realpath(source))
+                is_ignored = known is not None and known.isdisjoint([real, os.path.relpath(path, source)])
                 (left if _PRIVATE.search(name) or (is_ignored and ".so." not in name) else taken).append(path)
     if shown := sorted(os.path.relpath(path, source) for path in left if not os.path.basename(path).startswith(".")):
         reason = "git ignores them, or they are named like secrets"
@@ -177,10 +171,8 @@ def _moved_line(tree: Tree, line: str, site: str, copies: dict[str, str]) -> str
     if _probe._is_site(folder) or not os.path.isdir(folder):
         logger.warning("%s is on the import path and cannot be moved: workers must have it", folder)
         return folder
-    copy, code = (
-        _place(tree, folder, re.sub(r"[^\w.-]", "_", os.path.basename(folder)), copies),
-        _probe._sources(folder),
-    )
+    copy = _place(tree, folder, re.sub(r"[^\w.-]", "_", os.path.basename(folder)), copies)
+    code = _probe._sources(folder)
     _copy(tree, folder, copy, [*code, *_data(folder, [folder], code)])
     return posixpath.relpath(copy, site)
 

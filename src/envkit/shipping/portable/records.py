@@ -125,15 +125,10 @@ class CondaRecords:
         self.variables = {k: v for k, v in activation_variables(self._folder).items() if not is_secret(k, v)}
         if self.variables:
             tree["conda-meta/state"] = Member.of(json.dumps({"env_vars": self.variables}))
-        for path in [
-            path for path in tree if path.startswith("etc/conda/") and path not in owned and tree[path].is_file
-        ]:
-            if path.endswith(".sh"):
-                text = tree[path].read()
-                tree.rewrite(
-                    path, _SETTING.sub(lambda m: b":" if is_secret(*map(os.fsdecode, m.groups())) else m[0], text)
-                )
-            else:
+        for path in [path for path in tree if path.startswith("etc/conda/") and path not in owned]:
+            if path.endswith(".sh") and tree[path].is_file:
+                tree.rewrite(path, _SETTING.sub(public_line, tree[path].read()))
+            elif tree[path].is_file:
                 del tree[path]
         if left_out:
             logger.warning("%s may be secret, and will not be set on workers", join_words(sorted(left_out)))

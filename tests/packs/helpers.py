@@ -1,0 +1,69 @@
+"""Workers for packs: a PATH of only the promised tools, and a machine with nothing else on it."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from envkit import Fingerprint, _probe
+
+# sh, tar, gzip, and those of coreutils that a pack calls.
+TOOLS = "sh tar gzip cat chmod cksum date dd env id ln ls mkdir mv nproc printf readlink rm sha256sum sleep stat tail"
+TOOLS += " touch uname"
+
+TOOL = '''\
+"""Its own docstring."""
+from __future__ import annotations
+import sys, tiny
+print(__doc__, tiny.__version__, *sys.argv[1:])
+'''
+TINY = {
+    "files": {
+        "tiny/cli.py": "import sys\ndef main():\n    print(sys.prefix)\n",
+        "tiny-1.0.data/scripts/tiny-tool": f"#!python\n{TOOL}",
+        "tiny-1.0.data/data/share/tiny/it's data.txt": "data",
+    },
+    "scripts": {"tiny": "tiny.cli:main"},
+}
+
+
+def tools(folder):
+    folder = Path(folder).absolute()
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        for name in TOOLS.split():
+            (folder / name).symlink_to(shutil.which(name))
+    return folder
+
+
+def environ(store="node's store", **more):
+    return {"PATH": str(tools("tools")), "ENVKIT_STORE": os.path.abspath(store), **more}
+
+
+def work(*command, status=0, input=None, **settings):
+    """Run a command as a job would: with none of the head's variables."""
+    command = [*map(str, command)]
+    result = subprocess.run(command, env=environ(**settings), input=input, capture_output=True, text=True, check=False)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def job(*arguments, **options):
+    return work("sh", "job.sh", *arguments, **options)
+
+
+def unpacked(archive="env.tar.gz", folder="some other place"):
+    os.makedirs(folder)
+    subprocess.run(["tar", "-xzf", archive, "-C", folder], check=True)
+    return Path(folder).absolute()
+
+
+def probed(*python, run=work):
+    """The fingerprint that the probe takes when this command starts it."""
+    answer = json.loads(run(*python, "-", input=Path(_probe.__file__).read_text()).stdout)
+    return Fingerprint(answer["identity"], answer["context"])
+
+
+def layers(store="node's store"):
+    return sorted(path.name for path in Path(store, "packs-1").iterdir() if path.suffix != ".use")
