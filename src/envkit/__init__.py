@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from envkit.health import doctor
     from envkit.locks import capture, check_lock, resolve
     from envkit.locks.reasons import why
+    from envkit.repairs import repair
     from envkit.shipping.bundles import bundle
     from envkit.shipping.packs import pack
 
@@ -77,6 +78,7 @@ __all__ = [
     "pack",
     "prune",
     "read_spec",
+    "repair",
     "resolve",
     "wheel_matrix",
     "why",
@@ -111,6 +113,7 @@ if not TYPE_CHECKING:
             "health": ["doctor"],
             "locks": ["capture", "check_lock", "resolve"],
             "locks.reasons": ["why"],
+            "repairs": ["repair"],
             "shipping.bundles": ["bundle"],
             "shipping.packs": ["pack"],
         },

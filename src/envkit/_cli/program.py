@@ -13,6 +13,7 @@ _MODULES = {
     "prune": "store",
     "explain": "explain",
     "doctor": "doctor",
+    "repair": "repair",
     "lock": "lock",
     "check": "check",
     "why": "why",

@@ -52,6 +52,11 @@ def find_interpreter(request: StrPath | None = None, *, requires_python: Specifi
     return max(fitting, key=lambda one: (one.version.minor, one.version.patch or 0))
 
 
+def usual_interpreters() -> list[Interpreter]:
+    """Every working CPython on the machine, free-threaded ones aside, in the order in which a version finds them."""
+    return [one for one in _working(candidates()) if _is_usual(one.version)]
+
+
 def local_target(python: StrPath | None = None) -> Target:
     """This machine, with its GPU and driver. A version needs no such interpreter; anything else is run, for its pip."""
     from envkit._probe import _cpu_level, gpus

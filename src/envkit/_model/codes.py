@@ -32,6 +32,8 @@ CODES = (
     *("abi-mismatch", "package-clash"),
     # Installed, but does not run
     *("import-failed", "dependency-unmet", "library-shadowed", "cpu-unsupported"),
+    # Repairing
+    *("not-repaired", "file-changed"),
     # Locks
     *(
         "lock-stale",

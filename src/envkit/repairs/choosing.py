@@ -1,0 +1,155 @@
+"""Searching on one Python after another, for as long as another could do with fewer changes."""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from packaging.specifiers import SpecifierSet
+
+from envkit._interpreters import Interpreter
+from envkit._model.errors import EnvkitError
+from envkit._model.target import Target
+from envkit._solver import Solution, solve
+from envkit._solver.catalog import Catalog
+from envkit.environments.pythons import choose_python
+from envkit.environments.reading import Reading
+from envkit.environments.request import Request
+from envkit.formats.spec import Spec
+from envkit.repairs.dates import Moment
+from envkit.repairs.drafts import Draft, Limit
+from envkit.repairs.projects import with_computed_lines
+from envkit.repairs.pythons import Candidate, ranked_pythons
+from envkit.repairs.search import Search, State
+from envkit.repairs.solving import Solver, lacks_wheel
+from envkit.repairs.trials import Bench
+
+logger = logging.getLogger(__name__)
+
+_MOST_PYTHONS = 3
+
+
+class Attempt(NamedTuple):
+    """A search on one Python. `asked` is how a user asks for that one, and None where `ensure` takes it unasked."""
+
+    search: Search
+    asked: str | None
+    is_fetched: bool
+
+    @property
+    def state(self) -> State:
+        assert self.search.best
+        return self.search.best
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        state = self.state
+        return (0, *state.draft.cost) if state.outcome.runs else (1, *(-part for part in state.merit))
+
+
+class Chooser(contextlib.ExitStack):
+    """`request` holds the caller's Python, smoke commands and time limit, and a scratch store for fetched Pythons."""
+
+    def __init__(self, request: Request, spec: Spec, listings: Catalog, moments: Sequence[Moment], folder: str) -> None:
+        super().__init__()
+        self._request, self._spec, self._listings, self._moments, self._folder = (
+            request,
+            spec,
+            listings,
+            moments,
+            folder,
+        )
+        self._attempts: list[Attempt] = []
+        self._benches: list[Bench] = []
+
+    @property
+    def best(self) -> Attempt | None:
+        """So far."""
+        return min((one for one in self._attempts if one.search.best), key=lambda one: one.rank, default=None)
+
+    @property
+    def trials(self) -> int:
+        return sum(bench.count for bench in self._benches)
+
+    def run(self) -> Attempt:
+        request, spec = self._request, self._spec
+        day = min((moment.day for moment in self._moments if moment.day), default="")
+        is_open = request.python is None and not spec.is_conda
+        candidates = ranked_pythons(spec, self._listings, day, fetch=request.fetch_python) if is_open else []
+        while candidates and len(self._attempts) < _MOST_PYTHONS:
+            candidate = self._next(candidates)
+            if candidate is None:
+                break
+            candidates.remove(candidate)
+            asked = None if candidate.is_default else candidate.minor
+            try:
+                python = candidate.interpreter or self._python(candidate.minor)
+            except EnvkitError as error:
+                if error.report.findings[0].code != "python-not-found":
+                    raise
+            else:
+                self._search(python, asked, is_fetched=candidate.interpreter is None)
+        if not self._attempts:
+            self._search(self._python(request.python), request.python, is_fetched=False)
+        assert self.best
+        return self.best
+
+    def _python(self, wanted: str | None) -> Interpreter | Target:
+        return self.enter_context(choose_python(self._request._replace(python=wanted), Reading(self._spec, None)))[0]
+
+    def _search(self, python: Interpreter | Target, asked: str | None, *, is_fetched: bool) -> None:
+        target, executable = (python.target, python.executable) if isinstance(python, Interpreter) else (python, None)
+        logger.info("Trying %s", f"Python {target.python}" if executable else "conda", extra={"lasting": True})
+        solver = self.enter_context(Solver(self._listings.on(target), target, executable))
+        spec = self._spec
+        if executable:
+            spec = with_computed_lines(spec, target, solver.part(Draft(spec, target)).builder)
+        self._benches.append(Bench(self._folder, python, self._request.smoke, self._request.deadline))
+        self._attempts.append(Attempt(Search(solver, self._benches[-1], self._moments), asked, is_fetched))
+        self._attempts[-1].search.run(Draft(spec, target))
+
+    def _next(self, candidates: Sequence[Candidate]) -> Candidate | None:
+        if self.best is None:
+            fewest = [one for one in candidates if one.misfits == candidates[0].misfits]
+            # What the pins require may have no wheel either, and only solving shows that.
+            troubles: dict[Candidate, int] = {}
+            for one in fewest if not candidates[0].misfits and len(fewest) > 1 else ():
+                solution = self._solution(one)
+                troubles[one] = self._compiled(solution, one.target) if solution else len(self._spec.requirements)
+                if not troubles[one]:
+                    break
+            return min(troubles, key=troubles.__getitem__, default=candidates[0])
+        state, hints = self.best.state, [hint for one in self._attempts for hint in one.search.python_hints]
+        hinted = [one for one in candidates if all(one.target.python_version.full in SpecifierSet(h) for h in hints)]
+        if not state.outcome.runs:
+            # Another Python changes nothing for a name that no index has, or for a command that just fails.
+            is_of_no_python = all(
+                fault.finding.code in ("no-such-project", "no-such-file", "smoke-failed")
+                for fault in state.outcome.faults
+            )
+            return None if is_of_no_python else next(iter(hinted or candidates), None)
+        for one in (one for one in hinted or candidates if one.misfits < state.draft.cost.changes):
+            if (
+                hints
+                or state.draft.cost.dropped + state.draft.cost.moved > one.misfits
+                or self._keeps_bounds(one, state)
+            ):
+                return one
+        return None
+
+    def _keeps_bounds(self, candidate: Candidate, state: State) -> bool:
+        """Whether a Python that is not older than the file's time gets by itself what the cure's bounds ask for."""
+        limits = [step for step in state.draft.steps if isinstance(step, Limit)]
+        solution = self._solution(candidate) if limits and candidate.is_of_its_time else None
+        return bool(solution) and all(
+            solution and one.name in solution.pins and solution.pins[one.name].version in SpecifierSet(one.specifier)
+            for one in limits
+        )
+
+    def _solution(self, candidate: Candidate) -> Solution | None:
+        outcome = solve(self._spec, [candidate.target], self._listings.on(candidate.target))
+        return outcome if isinstance(outcome, Solution) else None
+
+    def _compiled(self, solution: Solution, target: Target) -> int:
+        releases = (pin.release for pin in solution.pins.values() if pin.release)
+        return sum(lacks_wheel(release, target, self._listings.settings) for release in releases)
