@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @spec_options
 @json_option
 def bundle_command(spec: str, output: str, as_json: bool, **options: Any) -> None:
-    """Write SPEC and its wheels as one file, for a worker with no network.
+    """Write SPEC and its wheels as one file, to build offline.
 
     `envkit ensure FILE.envkit` builds from it. It is for one target: by default that of a lock, or else this machine.
     """

@@ -29,7 +29,7 @@ from envkit._cli.targets import target_options
 @spec_options
 @json_option
 def pack_command(spec: str, output: str, as_json: bool, **options: Any) -> None:
-    """Write the built environment as one file, for a worker with nothing installed.
+    """Write the built environment as one file, for bare workers.
 
     `sh job.sh -- COMMAND` unpacks it once for each machine and runs the command. env.tar.gz works wherever it is
     unpacked, and env.sqsh wherever it is mounted. ENV is a venv or a conda environment, taken with its editable code.
