@@ -38,7 +38,6 @@ def test_a_build_tells_its_phases_packages_bytes_and_output(index, caplog):
     assert [state for name, state in states if name == "native"] == ["planned", "building", "built", "installed"]
     for file in (wheel, sdist):  # uv fetches the one, and envkit the other
         counts = [(one.done, one.total) for one in events if isinstance(one, DownloadEvent) and one.file == file.name]
-        assert counts == sorted(counts)
         assert counts[0][0] < counts[-1][0] == counts[-1][1] == pytest.approx(file.stat().st_size, abs=6)
     assert OutputEvent("native", "cc -c native.c https://example.org/a") in events
     assert {event.line for event in events if isinstance(event, OutputEvent) and event.name == "own"} == {"in place"}

@@ -1,7 +1,6 @@
 """Downloading files, whole and with the hashes that were promised."""
 
 import hashlib
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ from envkit._index.pages import split_filename
 from envkit._index.session import CONCURRENT_REQUESTS, Session
 from envkit._model import caller
 from envkit._model.errors import failure
-from envkit._model.events import DownloadEvent, tell
+from envkit._model.events import told_of
 from envkit._model.files import StrPath, open_local, replacing
 from envkit._model.releases import HASH_ALGORITHMS
 from envkit._model.secrets import is_masked, storable_url
@@ -20,10 +19,9 @@ from envkit._model.urls import local_path, url_filename
 if TYPE_CHECKING:
     from requests import Response
 
-__all__ = ["CONCURRENT_REQUESTS", "Client", "checked_sha256", "file_hashes"]
+__all__ = ["CONCURRENT_REQUESTS", "Client", "checked_sha256", "chunks_of", "file_hashes"]
 
 _CHUNK = 1 << 18
-_EVENT_SECONDS = 0.1
 
 
 class Client(Session):
@@ -39,7 +37,7 @@ class Client(Session):
         def save(response: "Response") -> None:
             file.seek(0)
             file.truncate()
-            file.writelines(_told_of(response, url_filename(url)))
+            file.writelines(chunks_of(response, url))
 
         with replacing(destination) as file:
             if path := local_path(url):
@@ -67,17 +65,10 @@ class Client(Session):
         return url
 
 
-def _told_of(response: "Response", filename: str) -> Iterator[bytes]:
-    """A body, with an event for each part of it."""
+def chunks_of(response: "Response", url: str) -> Iterator[bytes]:
+    """A file's body, with the events of its download."""
     stated = "" if "Content-Encoding" in response.headers else response.headers.get("Content-Length", "")
-    done, total, told = 0, int(stated) if stated.isdecimal() else None, 0.0
-    for chunk in response.iter_content(_CHUNK):
-        if time.monotonic() > told + _EVENT_SECONDS:
-            tell(DownloadEvent(filename, done, total))
-            told = time.monotonic()
-        done += len(chunk)
-        yield chunk
-    tell(DownloadEvent(filename, done, done))
+    return told_of(response.iter_content(_CHUNK), url_filename(url), int(stated) if stated.isdecimal() else None)
 
 
 def file_hashes(path: Path, algorithms: Iterable[str]) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """What a call tells its `on_event` while it works."""
 
+import time
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +11,8 @@ from envkit._model.text import printable
 
 Phase = Literal["read", "resolve", "install", "verify", "smoke"]
 PackageState = Literal["planned", "building", "built", "installed"]
+
+_DOWNLOAD_SECONDS = 0.1  # between two events for one file
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,18 @@ def tell(event: Event) -> None:
     if supervisor := caller.current().supervisor:
         supervisor.tell(event)
         caller.check()
+
+
+def told_of(chunks: Iterable[bytes], file: str, total: int | None) -> Iterator[bytes]:
+    """The parts of a download, with its events."""
+    done, told = 0, -_DOWNLOAD_SECONDS
+    for chunk in caller.checking(chunks):
+        if time.monotonic() >= told + _DOWNLOAD_SECONDS:
+            tell(DownloadEvent(file, done, total))
+            told = time.monotonic()
+        done += len(chunk)
+        yield chunk
+    tell(DownloadEvent(file, done, done))
 
 
 def tell_output(name: str, line: str) -> None:

@@ -36,7 +36,7 @@ def read_bytes(path: StrPath, *, limit: int) -> bytes:
     contents = _held.get(get_ident())
     if contents is None or "\0" in os.fspath(path):
         return _from_disk(path, limit)
-    if (real := os.path.realpath(path)) not in contents:
+    if (real := os.path.realpath(caller.anchored(path))) not in contents:
         contents[real] = _from_disk(path, limit)
     return contents[real]
 

@@ -43,6 +43,17 @@ def cache_folder(name: str) -> str:
     return spare if _can_write(spare) or not folders else folders[0]
 
 
+def config_folder(program: str) -> str | None:
+    """Where the user's settings for another program are; None with no home folder."""
+    if sys.platform == "linux":  # platformdirs would read the process's variables, and not the call's
+        chosen, home = caller.environ().get("XDG_CONFIG_HOME", "").strip(), home_folder()
+        return os.path.join(chosen, program) if chosen else home and os.path.join(home, ".config", program)
+    else:  # noqa: RET505
+        import platformdirs
+
+        return platformdirs.user_config_dir(program, appauthor=False, roaming=True)
+
+
 def searchable(folder: str) -> str:
     """A name for a folder of programs that PATH can hold: itself or, if it has PATH's separator, one through a link."""
     if os.pathsep not in folder:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from envkit._model import caller
+
 NATIVE_CODE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f", ".f90", ".cmake")
 CODE = (".py", ".pyi", *NATIVE_CODE)
 
@@ -40,6 +42,7 @@ def source_files(root: str) -> Iterator[str]:
 
 def _files_in(root: str, folder: str, links: tuple[str, ...]) -> Iterator[str]:
     """`links` are the real places of the symbolic links that led to `folder`."""
+    caller.check()
     with os.scandir(os.path.join(root, folder)) as listing:
         children = {child.name: child for child in listing}
     if folder and any(marks <= children.keys() for marks in _NOT_SOURCE):

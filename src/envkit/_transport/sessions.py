@@ -150,8 +150,8 @@ class Sessions(Generic[Answer]):
         finally:
             if process.poll() is None or threads[0].is_alive():
                 _end(process)
-        for thread in threads:  # a shared ssh connection may hold standard error open long after
-            thread.join(_GRACE_SECONDS)
+            for thread in threads:  # a shared ssh connection may hold standard error open long after
+                thread.join(_GRACE_SECONDS)
         said = last_words(replies.chatter["err"].decode(errors="replace"))
         if not replies.senders and not replies.flooded:
             said = said or last_words(replies.chatter["out"].decode(errors="replace"))

@@ -1,14 +1,13 @@
 """`Process` for asyncio."""
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from envkit._model.files import StrPath
 from envkit._model.process_tree import ProcessTree
-from envkit._model.threads import Pool
+from envkit._model.waiting import in_thread, to_the_end
 from envkit.environments.processes import GRACE_SECONDS, in_own_tree
 
 _POLL_SECONDS = 0.05
@@ -58,8 +57,8 @@ class AsyncProcess:
         self._process.send_signal(signal)
 
     async def stop(self, grace: float = GRACE_SECONDS) -> int:
-        """As `Process.stop`. If this is cancelled, the processes are ended all the same."""
-        await asyncio.shield(_end(self._tree, self._process, grace))
+        """As `Process.stop`. If the task is cancelled meanwhile, it hears of that once they are gone."""
+        await in_thread(lambda: self._tree.end(self._process, grace))
         return await self.wait()
 
     async def __aenter__(self) -> "AsyncProcess":
@@ -85,16 +84,9 @@ async def start(command: StrPath | Sequence[StrPath], shell: bool = False, **opt
     tree = ProcessTree()
     starting = asyncio.ensure_future(create(*words, **in_own_tree(tree, **options)))
     try:
-        return AsyncProcess(await asyncio.shield(starting), tree)
-    except asyncio.CancelledError:  # on which asyncio would kill the command alone
-        with contextlib.suppress(OSError):
-            await AsyncProcess(await starting, tree).stop(0)
+        await to_the_end(starting)  # if it were cancelled, asyncio would kill the command alone
+    except asyncio.CancelledError:
+        if not starting.cancelled() and starting.exception() is None:
+            await AsyncProcess(starting.result(), tree).stop(grace=0)
         raise
-
-
-def _end(tree: ProcessTree, process: asyncio.subprocess.Process, grace: float) -> asyncio.Future[None]:
-    """In a thread of its own: in the loop's small pool, many jobs that stop together would queue for their grace."""
-    pool = Pool(1)
-    ending = asyncio.wrap_future(pool.submit(tree.end, process, grace))
-    pool.shutdown(wait=False)
-    return ending
+    return AsyncProcess(starting.result(), tree)

@@ -1,7 +1,6 @@
 """`ensure_env` for asyncio."""
 
 import asyncio
-import contextlib
 import inspect
 import threading
 from collections.abc import Callable, Sequence
@@ -15,6 +14,7 @@ from envkit._model.lazy import Unpack
 from envkit._model.options import CallOptions
 from envkit._model.supervisor import Supervisor
 from envkit._model.threads import start_thread
+from envkit._model.waiting import in_thread
 from envkit.environments.ensure import ensure_env
 from envkit.environments.env import Env
 
@@ -31,13 +31,12 @@ async def ensure_env_async(
     may be a coroutine function.
 
     Example:
-        >>> with await ensure_env_async("requirements.txt", cwd="jobs/17", on_event=print) as env:
+        >>> async with await ensure_env_async("requirements.txt", cwd="jobs/17", on_event=print) as env:
         ...     process = await env.start_async(["python", "train.py"], cwd="jobs/17")
     """
     loop, stop = asyncio.get_running_loop(), threading.Event()
     inbox: asyncio.Queue[Event | None] = asyncio.Queue()  # None comes last
     outcome: Future[Env] = Future()
-    ended = asyncio.Event()
 
     def post(event: Event | None) -> None:
         try:
@@ -51,28 +50,24 @@ async def ensure_env_async(
                 outcome.set_result(ensure_env(spec, on_event=on_event and post, **options))
         except BaseException as error:  # noqa: BLE001 - raised again in the task
             outcome.set_exception(error)
-        with contextlib.suppress(RuntimeError):
-            loop.call_soon_threadsafe(ended.set)
         post(None)
+
+    def give_up() -> None:
+        stop.set()
+        thread.join()
+        if outcome.exception() is None:
+            outcome.result().close()
 
     thread = start_thread(work)
     try:
         while event := await inbox.get():
             if on_event and inspect.isawaitable(handled := on_event(event)):
                 await handled
-    except BaseException as error:
-        stop.set()
-        outcome.add_done_callback(_give_up)
-        if not isinstance(error, GeneratorExit):
-            while not ended.is_set():
-                with contextlib.suppress(asyncio.CancelledError):  # a second cancel cannot make it any quicker
-                    await ended.wait()
-            thread.join()
+    except GeneratorExit:  # after which nothing can be awaited
+        give_up()
+        raise
+    except BaseException:
+        await in_thread(give_up)
         raise
     thread.join()
     return outcome.result()
-
-
-def _give_up(outcome: Future[Env]) -> None:
-    if outcome.exception() is None:
-        outcome.result().close()

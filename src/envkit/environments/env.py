@@ -102,6 +102,14 @@ class Env:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    async def __aenter__(self) -> "Env":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        from envkit._model.waiting import in_thread
+
+        await in_thread(self.close)  # which may have a budget to keep
+
     def close(self) -> None:
         """Give up the lease. Commands that `run` or `start` started keep theirs."""
         self._closed = True

@@ -78,7 +78,7 @@ def _read_spec(request: Request) -> Reading:
         from envkit.locks.checking import with_staleness
 
         spec = with_staleness(spec)
-    paths = [*map(str, (*spec.files, *spec.site_files))]
+    paths = [*map(caller.anchored, (*spec.files, *spec.site_files))]
     texts = [Input.observe(_kind(path), path) for path in paths if os.path.isfile(path) or not os.path.exists(path)]
     if isinstance(request.spec, str):
         texts.append(Input.observe("link", caller.abspath(request.spec)))
@@ -148,8 +148,8 @@ def _interpreter_inputs(request: Request, interpreter: Interpreter) -> list[Inpu
     inputs = [Input.observe("file", str(path)) for path in interpreter.identity_files]
     inputs.append(Input.observe("link", str(interpreter.executable)))
     inputs.append(Input.observe("text", os.path.join(interpreter.prefix, "pyvenv.cfg")))
-    if request.python and os.path.exists(named := caller.expanduser(caller.which(request.python) or request.python)):
-        named = caller.abspath(named)
+    named = request.python and caller.abspath(caller.expanduser(caller.which(request.python) or request.python))
+    if named and os.path.exists(named):
         inputs.append(Input.observe("link", named))
         if os.path.isfile(named) and os.path.realpath(named) not in map(str, interpreter.identity_files):
             with open(named, "rb") as file:
@@ -161,7 +161,7 @@ def _interpreter_inputs(request: Request, interpreter: Interpreter) -> list[Inpu
 
 def _depends_on_folder(request: Request, spec: Spec) -> bool:
     """Whether the request could mean something else in another working folder. Jobs often start in a new one."""
-    if request.python and not os.path.isabs(request.python) and os.path.lexists(request.python):
+    if request.python and not os.path.isabs(request.python) and os.path.lexists(caller.anchored(request.python)):
         return True
     if isinstance(request.spec, tuple) and spec.files:
         return True

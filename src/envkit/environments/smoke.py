@@ -127,8 +127,9 @@ def execute(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequenc
         except OSError as error:
             raise _refusal(env, shown, f"could not start: {error.strerror}") from None
         try:
-            caller.on_stop(process.kill)
+            withdraw = caller.on_stop(lambda: process.stop(grace=0))
             status = process.wait(deadline.remaining(doing))
+            withdraw()
         except subprocess.TimeoutExpired:
             raise deadline.exceeded(doing) from None
         finally:

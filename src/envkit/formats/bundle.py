@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import MEGABYTE, StrPath, replacing
 from envkit._model.target import PythonVersion
@@ -64,6 +65,7 @@ def _header(name: str, size: int) -> zipfile.ZipInfo:
 def _measure(stream: IO[bytes], copy: IO[bytes] | None = None) -> Member:
     digest, size = hashlib.sha256(), 0
     while chunk := stream.read(_CHUNK):
+        caller.check()
         digest.update(chunk)
         size += len(chunk)
         if copy:

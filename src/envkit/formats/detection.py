@@ -110,8 +110,8 @@ def sniff(path: str) -> Format | None:
     """The formats that may be too large to read, from their first bytes or else their name. The file may be absent."""
     start = b""
     with contextlib.suppress(OSError, ValueError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
+        if os.path.isfile(found := caller.anchored(path)):
+            with open(found, "rb") as file:
                 start = file.read(64)
     return _sniffed(start, path)
 

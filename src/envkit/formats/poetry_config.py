@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import platformdirs
-
+from envkit._model import caller
 from envkit._model.files import read_text
+from envkit._model.folders import config_folder
 from envkit.formats.detection import LARGEST_TEXT
 from envkit.formats.document import Document
 from envkit.formats.requirements_txt import Reader, Source
@@ -26,7 +26,7 @@ _IGNORED = {
 
 def read_poetry_config(folder: Path, reader: Reader) -> list[Path]:
     """Honour or name each setting that would change what Poetry installs in `folder`. Returns the files looked for."""
-    home = reader.variables.get("POETRY_CONFIG_DIR") or platformdirs.user_config_dir("pypoetry", False, roaming=True)
+    home = caller.anchored(reader.variables.get("POETRY_CONFIG_DIR") or config_folder("pypoetry") or os.devnull)
     paths = [folder / "poetry.toml", Path(home, "config.toml"), Path(home, "auth.toml")]
     documents = [
         Document(read_text(path, limit=LARGEST_TEXT), Source(str(path), path), reader.problems)

@@ -267,7 +267,7 @@ def _locate(reference: str, parent: Source) -> Source:
         return Source(url.partition("?")[0].partition("://")[2].rpartition("@")[2], url)
     path = written_path(reference)
     folder = parent.location.parent if isinstance(parent.location, Path) else Path(caller.cwd())
-    return Source(os.path.normpath(Path(parent.name).parent / path), folder / path)
+    return Source(os.path.normpath(Path(parent.name).parent / path), Path(caller.anchored(folder / path)))
 
 
 def _parse_options(text: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from envkit._model import caller
 from envkit._model.errors import bad_input
 from envkit._model.files import MEGABYTE, read_text
-from envkit._model.folders import home_folder
+from envkit._model.folders import config_folder, home_folder
 from envkit.formats.build_settings import config_settings, constraint_files, read_setting
 from envkit.formats.settings import Layer, existing_certificate, number, upload_limit
 from envkit.formats.variables import Variables
@@ -101,16 +101,17 @@ def _configuration_files(variables: Variables) -> list[Path]:
     chosen = variables.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
         return []
-    import platformdirs
-
     for name in ("HOME", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS"):
         variables.get(name)
     home = Path(home_folder() or os.devnull)
-    machine = [*map(Path, platformdirs.site_config_dir("pip", False, multipath=True).split(os.pathsep))]
-    try:
-        user = platformdirs.user_config_path("pip", False, roaming=True)
-    except RuntimeError:  # there is no home folder
-        user = Path(os.devnull)
+    if sys.platform == "linux":
+        roots = (caller.environ().get("XDG_CONFIG_DIRS", "").strip() or "/etc/xdg").split(":")
+        machine = [Path(root, "pip") for root in roots if root.strip()]
+    else:
+        import platformdirs
+
+        machine = [*map(Path, platformdirs.site_config_dir("pip", False, multipath=True).split(os.pathsep))]
+    user = Path(config_folder("pip") or os.devnull)
     if sys.platform == "win32":
         filename, legacy = "pip.ini", home / "pip"
     else:
@@ -119,7 +120,7 @@ def _configuration_files(variables: Variables) -> list[Path]:
             machine.append(Path("/etc"))
         elif not user.is_dir():
             user = home / ".config" / "pip"
-    users = [] if chosen and os.path.exists(chosen) else [legacy, user]
+    users = [] if chosen and os.path.exists(caller.anchored(chosen)) else [legacy, user]
     files = [folder / filename for folder in (*machine, *users, Path(sys.prefix))]
     return [*files, Path(caller.abspath(chosen))] if chosen else files
 
@@ -211,4 +212,4 @@ def _certificate_variable() -> Setting | None:
         if path := caller.environ().get(name):
             return Setting(path, name)
     path = caller.environ().get("SSL_CERT_FILE", "")
-    return Setting(path, "SSL_CERT_FILE") if os.path.isfile(path) else None
+    return Setting(path, "SSL_CERT_FILE") if os.path.isfile(caller.anchored(path)) else None
