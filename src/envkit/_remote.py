@@ -11,14 +11,16 @@ from urllib.parse import urlsplit
 
 import requests
 
+from envkit._index.downloads import chunks_of
 from envkit._index.session import Session
 from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input, failure
+from envkit._model.events import told_of
 from envkit._model.files import MEGABYTE, StrPath, not_replaceable
 from envkit._model.indexes import IndexSettings
 from envkit._model.secrets import redact, usable_url
 from envkit._model.temporary import temporary_folder
-from envkit._model.urls import is_address
+from envkit._model.urls import is_address, url_filename
 
 Result = TypeVar("Result")
 
@@ -42,12 +44,13 @@ def fetch(
             if known and details.get("ETag") == known:
                 return None
             with bucket.open(key, "rb", block_size=16 * _CHUNK) as file:
-                return consume(iter(partial(file.read, _CHUNK), b""), details.get("ETag", ""))
+                chunks = told_of(iter(partial(file.read, _CHUNK), b""), url_filename(address), details["size"])
+                return consume(chunks, details.get("ETag", ""))
 
     def answer(response: requests.Response) -> list[Result]:
         if response.status_code == 304:
             return []
-        return [consume(response.iter_content(_CHUNK), response.headers.get("ETag", ""))]
+        return [consume(chunks_of(response, address), response.headers.get("ETag", ""))]
 
     with contextlib.closing(Session(settings)) as session:
         found = session.get(address, answer, headers={"If-None-Match": known} if known else {}, absent=(404, 410))
