@@ -7,6 +7,8 @@ import subprocess
 from pathlib import Path
 
 from envkit import Fingerprint, _probe
+from tests.support.isolation import isolated, require_isolation
+from tests.support.machine import PYENV_ROOT
 
 # sh, tar, gzip, and those of coreutils that a pack calls.
 TOOLS = "sh tar gzip cat chmod cksum date dd env id ln ls mkdir mv nproc printf readlink rm sha256sum sleep stat tail"
@@ -67,3 +69,36 @@ def probed(*python, run=work):
 
 def layers(store="node's store"):
     return sorted(path.name for path in Path(store, "packs-1").iterdir() if path.suffix != ".use")
+
+
+_BARE = """
+for folder in /usr/local /opt "$HIDDEN" /usr/lib/python3*; do [ ! -d "$folder" ] || mount -t tmpfs none "$folder"; done
+mount --bind "$SHARED" /mnt
+mount -t tmpfs -o "mode=1777,size=$DISK" none /tmp
+cd "/mnt/job files"
+mount --bind /mnt/bin /usr/bin
+exec /mnt/setpriv --reuid 54321 --regid 54321 --clear-groups /usr/bin/env -i "$@"
+"""
+
+
+class BareWorker:
+    """Runs commands as a user with no name or home, with no network, no Python, and only `TOOLS` in /usr/bin.
+
+    Each gets an empty /tmp of `disk` bytes. Its working folder is `folder`, which it cannot write.
+    """
+
+    def __init__(self, shared):
+        require_isolation()
+        self._shared, self.folder = Path(shared).absolute(), Path(shared, "job files").absolute()
+        self.folder.mkdir(parents=True)
+        (self._shared / "bin").mkdir()
+        shutil.copy(shutil.which("setpriv"), self._shared)
+        for name in TOOLS.split():
+            shutil.copy(shutil.which(name), self._shared / "bin")
+
+    def __call__(self, *command, status=0, input=None, disk="8g"):
+        variables = {"PATH": os.environ["PATH"], "HIDDEN": str(PYENV_ROOT), "SHARED": str(self._shared), "DISK": disk}
+        command = isolated("sh", "-ec", _BARE, "bare", *command)
+        result = subprocess.run(command, env=variables, input=input, capture_output=True, text=True, check=False)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result

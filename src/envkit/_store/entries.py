@@ -166,6 +166,10 @@ class Entry:
         """Each path that was "changed", "deleted" or "added" since the entry was built."""
         return self._inventory(self.notes.read("stamps") or b"").changes(self.path)
 
+    def contents(self) -> Mapping[str, str]:
+        """Each path with its content, as the manifest has it."""
+        return self._inventory(b"").contents
+
     def _inventory(self, noted: bytes) -> Inventory:
         stamps = [] if len(noted) % _STAMP_BYTES else memoryview(noted).cast("q").tolist()
         with open(self.slot.manifest, "rb") as manifest:

@@ -93,3 +93,6 @@ def _install(wheels: Sequence[Package], folder: Path, site: Path) -> None:
                 install(source, destination, {"INSTALLER": b"envkit"})
         except (InstallerError, ValueError, KeyError, zipfile.BadZipFile) as error:
             raise failure("broken-package", package.name, f"{wheel.name} cannot be installed: {error}") from None
+    for script in folder.glob("bin/*"):  # a wheel need not mark them as programs
+        if script.is_file() and not script.is_symlink():
+            script.chmod(0o755)

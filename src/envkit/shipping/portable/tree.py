@@ -119,7 +119,7 @@ def read_layers(layers: Iterable[Entry]) -> Tree:
     tree = Tree(layer.path for layer in layers)
     for level, layer in enumerate(layers):
         members, below = (
-            _members(layer.path, layer._inventory(()).contents, level),
+            _members(layer.path, layer.contents(), level),
             tuple(f"{one}/" for one in tree.roots[:level]),
         )
         # A layer also has links to what is below, and its own copies of the commands and their records.
