@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from envkit.repairs import repair
     from envkit.shipping.bundles import bundle
     from envkit.shipping.packs import pack
+    from envkit.shipping.pushing import push
+    from envkit.shipping.upkeep import list_workers, prune_workers
 
 __version__ = "0.1.0"
 
@@ -75,8 +77,11 @@ __all__ = [
     "find_interpreter",
     "fingerprint",
     "list_envs",
+    "list_workers",
     "pack",
     "prune",
+    "prune_workers",
+    "push",
     "read_spec",
     "repair",
     "resolve",
@@ -116,5 +121,7 @@ if not TYPE_CHECKING:
             "repairs": ["repair"],
             "shipping.bundles": ["bundle"],
             "shipping.packs": ["pack"],
+            "shipping.pushing": ["push"],
+            "shipping.upkeep": ["list_workers", "prune_workers"],
         },
     )

@@ -1122,9 +1122,9 @@ def describe(quick: bool = False, defaults: "Mapping[str, str] | None" = None) -
 
 
 def answer(quick: bool = False, framed: bool = False, defaults: "Mapping[str, str] | None" = None) -> None:
-    """Print the answer."""
+    """Print the answer. A framed one starts with this program's arguments."""
     if framed:
-        send_framed(lambda _: describe(quick, defaults))
+        send_framed(lambda _: "".join(sys.argv[1:]) + describe(quick, defaults))
     else:
         sys.stdout.write("\n" + describe(quick, defaults) + "\n")
         sys.stdout.flush()

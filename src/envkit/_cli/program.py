@@ -23,6 +23,7 @@ _MODULES = {
     "guard": "guard",
     "bundle": "bundle",
     "pack": "pack",
+    "push": "push",
     "completion": "completion",
 }
 

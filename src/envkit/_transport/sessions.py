@@ -157,7 +157,9 @@ class Sessions(Generic[Answer]):
             said = said or last_words(replies.chatter["out"].decode(errors="replace"))
         reason = f"{problem or 'it ended without an answer'}{f' ({said})' if said else ''}"
         senders = sorted(replies.senders.values(), key=lambda sender: sender.host)
-        answers: list[tuple[str, Answer | str]] = [(sender.host, sender.answer or reason) for sender in senders]
+        answers: list[tuple[str, Answer | str]] = [
+            (one.host, reason if one.answer is None else one.answer) for one in senders
+        ]
         if not senders or (problem and not any(isinstance(answer, str) for _, answer in answers)):
             answers.append(("", reason))
         return answers
