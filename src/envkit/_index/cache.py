@@ -6,25 +6,24 @@ import math
 import os
 import time
 import zlib
-from pathlib import Path
 
 from envkit._model.files import write_atomically
 from envkit._model.folders import cache_folder
 
 
-def _folder() -> Path:
-    return Path(cache_folder("index-1"))
+def _folder() -> str:
+    return cache_folder("index-1")
 
 
-def writable_folder() -> Path | None:
+def writable_folder() -> str | None:
     with contextlib.suppress(OSError):
         if os.access(folder := _folder(), os.W_OK):
             return folder
     return None
 
 
-def _path(key: str) -> Path:
-    return _folder() / hashlib.sha256(key.encode()).hexdigest()
+def _path(key: str) -> str:
+    return os.path.join(_folder(), hashlib.sha256(key.encode()).hexdigest())
 
 
 def _checksum(value: bytes) -> bytes:
@@ -33,8 +32,8 @@ def _checksum(value: bytes) -> bytes:
 
 
 def recall(key: str) -> bytes | None:
-    with contextlib.suppress(OSError):
-        checksum, _, value = _path(key).read_bytes().partition(b"\n")
+    with contextlib.suppress(OSError), open(_path(key), "rb") as file:
+        checksum, _, value = file.read().partition(b"\n")
         return value if checksum == _checksum(value) else None
     return None
 
@@ -42,7 +41,7 @@ def recall(key: str) -> bytes | None:
 def age(key: str) -> float:
     """The seconds since a record was written or renewed."""
     with contextlib.suppress(OSError):
-        return abs(time.time() - _path(key).stat().st_mtime)
+        return abs(time.time() - os.stat(_path(key)).st_mtime)
     return math.inf
 
 

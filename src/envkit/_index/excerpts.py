@@ -17,7 +17,7 @@ def excerpt(body: bytes, version: Version, is_json: bool) -> bytes | None:
     text = body.decode("latin-1")  # the places of bytes are all that is wanted
     marker, separator, around = ('"filename"', ",", _json_entry) if is_json else ("<a ", "\n", _link)
     first, last = around(text, text.find(marker)), around(text, text.rfind(marker))
-    if not (first and last) or (not is_json and text.find("<!--", first[0], last[1]) >= 0):
+    if version.epoch or not (first and last) or (not is_json and text.find("<!--", first[0], last[1]) >= 0):
         return None
     spans = _spans(text, _spellings(version), first, last[1], around)
     if spans is None:
@@ -29,8 +29,7 @@ def excerpt(body: bytes, version: Version, is_json: bool) -> bytes | None:
 def _spellings(version: Version) -> re.Pattern[str]:
     """How a file's name can go on after the project's: `1.2` is also `1.02`, `v1.2.0` and the start of `1.2rc1`."""
     numbers = re.sub(r"(\.0)+$", "", ".".join(map(str, version.release))).replace(".", r"\.0*")
-    epoch = rf"0*{version.epoch}(?:!|%21)" if version.epoch else "(?:0+(?:!|%21))?"
-    return re.compile(rf"-(?=[vV\d])[vV]?{epoch}0*{numbers}(?:\.0+)*(?!\.?\d)")
+    return re.compile(rf"-[vV0]*{numbers}(?:\.0+)*(?!\.?\d)")
 
 
 def _spans(

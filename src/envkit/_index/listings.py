@@ -40,6 +40,8 @@ _HEADERS = {
 # PyTorch's index is a storage bucket, which answers 403 for a project that it does not hold.
 _FORBIDDEN_MEANS_ABSENT = ("download.pytorch.org",)
 
+_Rows = tuple[list[tuple[Any, ...]], str | None]  # a listing as plain data, which loads faster than JSON
+
 
 @dataclasses.dataclass
 class Page:
@@ -48,24 +50,28 @@ class Page:
     url: str
     project: str | None
     text: tuple[bytes, str] | None = None  # with its content type
-    rows: tuple[list[tuple[Any, ...]], str | None] | None = None  # with the quarantine
+    rows: _Rows | None = None
     whole: Listing | None = None
     from_cache: bool = False  # and the index was not asked whether it still holds
+    _parts: dict[Version, Listing] = dataclasses.field(default_factory=dict)
 
     def listing(self, version: Version | None = None) -> Listing:
-        """All the files or, given a `version`, at least those of its builds, and then one at least."""
-        if self.whole:
-            return self.whole
-        if self.rows:
-            return Listing([File(*row) for row in self.rows[0]], self.rows[1])
-        assert self.text
-        (body, content_type), base = self.text, url_identity(self.url)
-        if version and len(body) <= LARGEST_LISTING and (part := excerpt(body, version, "json" in content_type)):
+        """All the files. Given a `version`, others than its own may be missing, but never all of them."""
+        if version and self.text and (part := self._part(version, *self.text)):
+            return part
+        if self.whole is None and self.text:
+            self.whole = _parsed(self.url, url_identity(self.url), *self.text, self.project)
+        return self.whole or _from_rows(self.rows or ([], None))
+
+    def _part(self, version: Version, body: bytes, content_type: str) -> Listing | None:
+        if version not in self._parts and (part := excerpt(body, version, "json" in content_type)):
             with contextlib.suppress(EnvkitError):  # the whole page says what is wrong, if anything is
-                if (listing := _parsed(self.url, base, part, content_type, self.project)).files:
-                    return listing
-        self.whole = _parsed(self.url, base, body, content_type, self.project)
-        return self.whole
+                if (listing := _parsed(self.url, url_identity(self.url), part, content_type, self.project)).files:
+                    self._parts[version] = listing
+                    if not self.from_cache:
+                        rows = [*map(tuple, listing.files)], listing.quarantine
+                        cache.remember(_key(self.url, version), marshal.dumps(rows, 2))
+        return self._parts.get(version)
 
 
 class _Reply(NamedTuple):
@@ -93,12 +99,31 @@ def project_page(session: Session, index: Index, name: str, max_age: float, vers
     if folder := local_path(index.url):
         page = folder / name / "index.html"
         return Page(index.url, name, whole=_local_page(page) if page.is_file() else Listing(_folder(folder / name)))
-    root, mark, query = index.url.partition("?")
-    absent = {404, 410, *index.absent_statuses, *[403] * (urlsplit(root).hostname in _FORBIDDEN_MEANS_ABSENT)}
+    absent = {404, 410, *index.absent_statuses, *[403] * (urlsplit(index.url).hostname in _FORBIDDEN_MEANS_ABSENT)}
     try:
-        return _remote_page(session, f"{root.rstrip('/')}/{name}/{mark}{query}", name, max_age, absent, version)
+        return _remote_page(session, _page_url(index, name), name, max_age, absent, version)
     except EnvkitError as error:
         raise _with_switch(error, index) from None
+
+
+def recent_release(index: Index, name: str, version: Version, max_age: float) -> Listing | None:
+    """What `Page.listing` gave for this version, if that was lately. Loading it is quicker than loading the page."""
+    key = _key(_page_url(index, name), version)
+    cached = cache.recall(key) if cache.age(key) < max_age < math.inf else None  # offline, the page may be newer
+    return _from_rows(marshal.loads(cached)) if cached else None
+
+
+def _page_url(index: Index, name: str) -> str:
+    root, mark, query = index.url.partition("?")
+    return f"{root.rstrip('/')}/{name}/{mark}{query}"
+
+
+def _key(url: str, version: Version | None = None) -> str:
+    return f"listing-3 {url_identity(url)} {version or ''}"
+
+
+def _from_rows(rows: _Rows) -> Listing:
+    return Listing([File(*row) for row in rows[0]], rows[1])
 
 
 def linked_files(session: Session, location: str, max_age: float) -> dict[str, list[File]]:
@@ -154,7 +179,7 @@ def _remote_page(
     session: Session, url: str, project: str | None, max_age: float, absent: set[int], version: Version | None = None
 ) -> Page:
     """Where only one `version` is wanted, the page is cached as it came, and the rest of it is not read."""
-    key = f"listing-3 {url_identity(url)}"
+    key = _key(url)
     age, etag, kept = _recalled(key, url, project)
     # A signed link is cached without its signature. It serves only offline, where nothing is fetched anyway.
     if kept and age < max_age and (etag is not None or max_age == math.inf):
@@ -174,8 +199,8 @@ def _remote_page(
         reply = session.get(url, receive, headers=_HEADERS, absent=absent)  # from elsewhere, links may lead elsewhere
     direct = reply is not None and reply.base == url_identity(url)
     etag = reply.etag if reply and direct else ""
-    if reply and version and direct and "${" not in url and not any(mark in reply.body for mark in (b"?", b"@")):
-        page = Page(url, project, text=(reply.body, reply.content_type))  # with no query or login, it has no secret
+    if reply and version and direct and _may_be_kept(url, reply.body):
+        page = Page(url, project, text=(reply.body, reply.content_type))
         page.listing(version)  # only a listing is cached
         cache.remember(key, marshal.dumps((etag, page.text, None), 2))
         return page
@@ -185,8 +210,13 @@ def _remote_page(
     signed = {file.url: storable_link(file.url) for file in files if "?" in file.url}
     rows = [tuple(file._replace(url=signed[file.url]) if file.url in signed else file) for file in files]
     masked = any(map(is_masked, signed.values()))
-    cache.remember(key, marshal.dumps((None if masked else etag, None, (rows, quarantine)), 2))  # JSON is slower
+    cache.remember(key, marshal.dumps((None if masked else etag, None, (rows, quarantine)), 2))
     return Page(url, project, whole=Listing(files, quarantine))
+
+
+def _may_be_kept(url: str, body: bytes) -> bool:
+    """A page with no query and no login in it, from an address with no variable, holds no secret."""
+    return len(body) <= LARGEST_LISTING and "${" not in url and b"?" not in body and b"@" not in body
 
 
 def _recalled(key: str, url: str, project: str | None) -> tuple[float, str | None, Page | None]:

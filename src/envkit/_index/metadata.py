@@ -9,11 +9,13 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from email.parser import HeaderParser
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from packaging import requirements
+from packaging.markers import Marker
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -48,7 +50,7 @@ def parse_metadata(text: str, subject: str) -> Metadata:
         name, version = canonicalize_name(headers.get("Name", "").strip()), Version(headers.get("Version", ""))
     except ValueError:
         raise broken_package(subject, "its metadata has no valid version") from None
-    requires, malformed = [], []
+    requires, malformed, origin, parent = [], [], f"{name}=={version}", Parent(name, version)
     for line in headers.get_all("Requires-Dist", []):
         line = " ".join(line.split())
         parsed = _requirement(line)
@@ -56,18 +58,35 @@ def parse_metadata(text: str, subject: str) -> Metadata:
             malformed.append(line)
             parsed = _requirement(_repaired(line))
         if parsed is not None:
-            extras = frozenset(map(canonicalize_name, parsed.extras))
-            asked = (canonicalize_name(parsed.name), parsed.specifier, extras, parsed.marker, parsed.url)
-            requires.append(Requirement(*asked, origin=f"{name}=={version}", parent=Parent(name, version)))
+            requires.append(Requirement(*parsed, origin=origin, parent=parent))
     provided = frozenset(canonicalize_name(extra.strip()) for extra in headers.get_all("Provides-Extra", []))
     return Metadata(name, version, tuple(requires), headers.get("Requires-Python"), provided, tuple(malformed))
 
 
-def _requirement(line: str) -> requirements.Requirement | None:
+class _Asked(NamedTuple):
+    name: str
+    specifier: SpecifierSet
+    extras: frozenset[str]
+    marker: Marker | None
+    url: str | None
+
+
+@lru_cache(maxsize=1 << 13)
+def _requirement(line: str) -> _Asked | None:
+    """Releases repeat each other's lines, and lines each other's markers, so each half is parsed once."""
+    wanted, separator, marker = line.partition(";")
     try:
-        return requirements.Requirement(line)
+        if separator and "@" not in wanted:
+            unmarked = _requirement(wanted.strip())
+            return unmarked and unmarked._replace(marker=_marker(marker.strip()))
+        parsed = requirements.Requirement(line)
     except ValueError:
         return None
+    extras = frozenset(map(canonicalize_name, parsed.extras))
+    return _Asked(canonicalize_name(parsed.name), parsed.specifier, extras, parsed.marker, parsed.url)
+
+
+_marker = lru_cache(maxsize=1 << 10)(Marker)
 
 
 def _repaired(line: str) -> str:

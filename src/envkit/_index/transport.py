@@ -7,7 +7,8 @@ import threading
 import time
 from collections.abc import Callable, Container, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import requests
 from requests.auth import HTTPBasicAuth
@@ -32,13 +33,26 @@ _LONGEST_WAIT = 60  # seconds, for Retry-After
 _TIMEOUTS_FOR_A_BODY = 20
 
 
+class _Session(requests.Session):
+    """requests reads through every variable for each request, to learn a proxy that depends only on the server."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_server: dict[tuple[str, str], Any] = {}
+
+    def merge_environment_settings(self, url: Any, proxies: Any, *others: Any, **named: Any) -> Any:
+        if (server := urlsplit(url)[:2]) not in self._by_server:
+            self._by_server[server] = super().merge_environment_settings(url, proxies, *others, **named)
+        return self._by_server[server]
+
+
 class Transport:
     """The connections behind a `Session`."""
 
     def __init__(self, settings: IndexSettings, logins: Logins, connections: int) -> None:
         self._settings = settings
         self._logins = logins
-        self._session = requests.Session()
+        self._session = _Session()
         self._session.headers["User-Agent"] = "envkit"
         self._session.mount("http://", Adapter(4 * connections, settings.proxy))
         self._session.mount("https://", TlsAdapter(settings, 4 * connections))

@@ -233,6 +233,9 @@ class Catalog:
             if self._max_age and not index.url.startswith("file:"):
                 self._from_cache.add(name)  # or it may have
             return pages.Listing(self._linked(index.url).get(name, []))
+        if version and self._max_age and (recent := listings.recent_release(index, name, version, self._max_age)):
+            self._from_cache.add(name)
+            return recent
         fetch = partial(listings.project_page, self._client, index, name, self._max_age, version)
         page = self._once(("page", index, name), fetch)
         if page.from_cache:

@@ -6,6 +6,8 @@ from operator import is_
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from packaging.version import Version
+
 from envkit._solver.catalog import Catalog
 from envkit._solver.replay import Run
 
@@ -18,6 +20,7 @@ class Memory:
 
     runs: dict[Hashable, list[Run]] = field(default_factory=dict)
     tier_count: int = 2
+    prefetched: set[tuple[str, Version]] = field(default_factory=set)
     _derived: dict[Hashable, tuple[tuple[object, ...], Any]] = field(default_factory=dict)
 
     def derived(self, key: Hashable, sources: tuple[object, ...], work: Callable[[], Result]) -> Result:

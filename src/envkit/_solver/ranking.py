@@ -60,11 +60,16 @@ class Policy:
     lenient: bool = False
     must_fit: set[str] = field(default_factory=set)
     pins: dict[str, str] = field(default_factory=dict)  # of `written`, those that are exact on every target
-    _served: dict[tuple[str | None, str | None], frozenset[Target]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # A listing has thousands of files, of a few dozen shapes: their tags and Requires-Python.
+        self._served: dict[tuple[str | None, str | None], frozenset[Target]]
+        self._served = self.memory.derived(self.targets, (), dict)
 
     def kind(self, release: Release, targets: Collection[Target]) -> Kind:
         """Whether `release` installs on all of `targets` from wheels, only by building it, or not at all."""
-        return _kind(frozenset(targets), *self._coverage(release))
+        key = (release.name, release.version, self.targets, release.name in self.needs_common_wheel)
+        return _kind(frozenset(targets), *self.memory.derived(key, (release,), lambda: self._coverage(release)))
 
     def allows(self, name: str, version: Version, target: Target) -> bool:
         """Whether the user's own lines for `target` allow this version."""
@@ -120,10 +125,10 @@ class Policy:
         return _NO_TARGETS.union(*set(map(self._served_by, wheels))), by_source
 
     def _served_by(self, file: File) -> frozenset[Target]:
-        shape = (file.tags, file.requires_python)  # a listing has thousands of files, of a few dozen shapes
-        if shape not in self._served:
-            self._served[shape] = frozenset(target for target in self.targets if fits(file, target))
-        return self._served[shape]
+        served = self._served.get(shape := (file.tags, file.requires_python))
+        if served is None:
+            served = self._served[shape] = frozenset([target for target in self.targets if fits(file, target)])
+        return served
 
     def _allowed(self, releases: Sequence[Release]) -> list[tuple[Release, frozenset[Target]]]:
         """Each release, with the targets on which the user's own lines allow it."""
@@ -210,7 +215,8 @@ def _fewest_tiers(groups: Iterable[list[Candidate]]) -> Tiers:
 
 
 def is_yanked(release: Release) -> bool:
-    return all(file.yanked is not None for file in release.files)
+    files = release.files
+    return not files or (files[0].yanked is not None and all(file.yanked is not None for file in files))
 
 
 def usable_wheels(release: Release) -> Sequence[File]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from envkit._uv.messages import projects_named
 from envkit._uv.resolver import Provider
 
 
@@ -36,6 +37,15 @@ class Recorder:
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self.answers: list[Answer] = []
+
+    def run(self, outcome: dict[str, Version] | str) -> Run:
+        """A failure rests only on the projects that uv's account names, whatever else it asked about."""
+        if not isinstance(outcome, str):
+            return Run(self.answers, outcome)
+        involved = projects_named(outcome)
+        answers = [answer for answer in self.answers if answer.name in involved]
+        # A project has no versions until something requires it, so empty answers are checked again at the end.
+        return Run([*answers, *(answer for answer in answers if not answer.told)], None)
 
     def versions(self, name: str, tier: int) -> Sequence[Version]:
         versions = self._provider.versions(name, tier)

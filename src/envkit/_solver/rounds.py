@@ -17,7 +17,7 @@ from envkit._solver.catalog import Catalog
 from envkit._solver.memory import memory_of
 from envkit._solver.pinned import Unpinned
 from envkit._solver.ranking import Policy, Tiers, is_yanked
-from envkit._solver.replay import Recorder, Run
+from envkit._solver.replay import Recorder
 from envkit._solver.results import Kind, Pin, Solution, Unsolvable
 from envkit._solver.view import Demand, Edge, Knowledge, View
 from envkit._uv.messages import projects_named
@@ -160,7 +160,7 @@ class _Rounds:
             recorder = Recorder(rest)
             connections = _FEW_CONNECTIONS if any(memory.runs.values()) else _FIRST_CONNECTIONS
             chosen = run_resolver(recorder, tiers, lines, rest.constraints, connections)
-            runs.append(run := Run(recorder.answers, None if isinstance(chosen, str) else chosen))
+            runs.append(run := recorder.run(chosen))
         return "" if run.chosen is None else run.chosen | rest.pinned
 
     def _failure(self, explanation: str, view: View, roots: Sequence[Edge]) -> Unsolvable | None:
@@ -200,13 +200,13 @@ class _Rounds:
     def _pins(self, name: str, version: Version, demand: Demand, view: View) -> Iterator[Pin]:
         """One pin for each build that some target takes, the solver's own choice first."""
         needs, direct = _needs(demand), self._directs.get(name)
+        releases = {t: None if direct else view.release(name, version, t) for t in self._targets if t in needs}
         builds: dict[Version, list[Target]] = {version: []}
-        for target in (target for target in self._targets if target in needs):
-            builds.setdefault(version if direct else view.release(name, version, target).version, []).append(target)
+        for target, release in releases.items():
+            builds.setdefault(release.version if release else version, []).append(target)
         for build, targets in builds.items():
             if targets:
-                metadata = view.metadata(name, version, targets[0])
-                release = None if direct else view.release(name, version, targets[0])
+                metadata, release = view.metadata(name, version, targets[0]), releases[targets[0]]
                 kind = self._policy.kind(release, targets) if release else _direct_kind(self._directs[name], targets)
                 required_by = tuple(each for each, holders in demand.items() if not holders.isdisjoint(targets))
                 yield Pin(name, build, release, direct, metadata, kind, tuple(targets), required_by)
@@ -226,7 +226,7 @@ class _Rounds:
         # uv sees the last tiers as one, and so may have passed over a better version for a newer one.
         place = next((place for place, tier in enumerate(tiers) if version in tier), 0)
         passed_over = (other for tier in tiers[known.tier_count - 1 : place] for other in tier if other < version)
-        limits = [need.specifier for need in demand] if len(self._targets) == 1 else ()
+        limits = [need.specifier for need in demand] if place and len(self._targets) == 1 else ()
         if any(all(limit.contains(other, True) for limit in limits) for other in passed_over):
             known.tier_count = self._policy.memory.tier_count = place + 1
             return True
@@ -267,8 +267,10 @@ class _Rounds:
     def _take_new_directs(self, demands: Mapping[str, Demand]) -> bool:
         """Take up the URLs that dependencies and constraints give. Returns whether there were any."""
         known = len(self._directs)
-        for name, demand in demands.items():
-            by_url = (limit for limit in self._limits(name, demand, _needs(demand)) if limit.url)
+        located = {constraint.name for constraint in self._constraints if constraint.url}
+        located.update([need.name for demand in demands.values() for need in demand if need.url])
+        for name in [name for name in demands if name in located]:
+            by_url = (limit for limit in self._limits(name, demands[name], _needs(demands[name])) if limit.url)
             if name not in self._directs and (requirement := next(by_url, None)):
                 self._take_direct(requirement)
         return len(self._directs) > known

@@ -10,8 +10,10 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
+from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -109,7 +111,9 @@ class View:
         self._catalog.prefetch((name for name in listed if not name.startswith(_NO_FILE)), self._policy.pins)
 
     def prefetch_dependencies(self, name: str, version: Version) -> None:
-        self._prefetch_metadata(name, version, self._targets_of(name, version)[0])
+        if (name, version) not in self._policy.memory.prefetched:
+            self._policy.memory.prefetched.add((name, version))
+            self._prefetch_metadata(name, version, self._targets_of(name, version)[0])
 
     def _prefetch_metadata(self, name: str, version: Version, targets: Sequence[Target]) -> None:
         if targets and name not in self._known.directs:
@@ -211,7 +215,10 @@ class View:
         return "-".join(filter(None, [self._labels[target], extra])) if self._is_fleet else extra
 
     def _candidate(self, name: str, version: Version) -> Candidate:
-        return next(tier[version] for tier in self.tiers[name] if version in tier)
+        for tier in self.tiers[name]:
+            if candidate := tier.get(version):
+                return candidate
+        raise KeyError(version)
 
     def releases(self, name: str) -> Sequence[Release]:
         """A project's releases, of which some that the user's own pin rules out may be missing."""
@@ -240,16 +247,19 @@ class View:
         """Walk from `roots` through the versions that `follow` names, breadth first."""
         demands: dict[str, Demand] = defaultdict(dict)
         queue = deque(roots)
-        visited: set[tuple[str, Target, str]] = set()
+        visited: dict[tuple[str, Target], set[str]] = defaultdict(set)
         while queue:
             requirement, target, _ = queue.popleft()
             name = requirement.name
             demands[name].setdefault(requirement, set()).add(target)
-            extras = {extra for extra in ("", *requirement.extras) if (name, target, extra) not in visited}
-            visited.update((name, target, extra) for extra in extras)
+            seen = visited[name, target]
+            if seen and not requirement.extras:
+                continue
+            extras = {"", *requirement.extras} - seen
+            seen |= extras
             for version in follow(name) if extras else ():
                 edges = self.edges.get(name, {}).get(version, ())
-                queue.extend(edge for edge in edges if edge.extra in extras and edge.target == target)
+                queue += [edge for edge in edges if edge.extra in extras and edge.target == target]
         return dict(demands)
 
 
@@ -276,12 +286,17 @@ def _edges(metadata: Metadata, target: Target, overrides: Sequence[Requirement])
             extras = sorted(extras_named(requirement)) or [""]
             yield from (Edge(one, target, extra) for extra in extras for one in standing_in if one.applies_to(target))
             continue
-        if requirement.applies_to(target, ""):
-            yield Edge(requirement, target)
-            continue
-        for extra in sorted(extras_named(requirement)):
-            if requirement.applies_to(target, extra):
-                yield Edge(requirement, target, extra)
+        for extra in _holding(str(requirement.marker), target) if requirement.marker else [""]:
+            yield Edge(requirement, target, extra)
+
+
+@lru_cache(maxsize=1 << 12)
+def _holding(marker: str, target: Target) -> list[str]:
+    """The extras under which a marker holds; only "" if it needs none."""
+    marked = Requirement("", marker=Marker(marker))
+    if marked.applies_to(target, ""):
+        return [""]
+    return [extra for extra in sorted(extras_named(marked)) if marked.applies_to(target, extra)]
 
 
 def extras_named(requirement: Requirement) -> set[str]:

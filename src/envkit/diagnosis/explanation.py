@@ -10,7 +10,6 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from envkit._interpreters import local_target
-from envkit._locating import locate
 from envkit._model import caller
 from envkit._model.conda import with_conda_python
 from envkit._model.errors import EnvkitError, InputError
@@ -140,6 +139,8 @@ def _declared_python(path: str) -> str | None:
 def diagnose(spec: Spec, target: Target) -> Diagnosis:
     """Hold a spec or a lock against one target."""
     if spec.lock:
+        from envkit._locating import locate
+
         # A lock that names its files is judged by those names, with no index.
         lock = locate(spec, target, unnamed_only=True).lock
         return Diagnosis([*_lock_findings(lock or spec.lock, spec, target)])
