@@ -53,6 +53,7 @@ class Transport:
         self._settings = settings
         self._logins = logins
         self._session = _Session()
+        self._session.auth = lambda request: request  # or requests would add a login from the process's own netrc
         self._session.headers["User-Agent"] = "envkit"
         self._session.mount("http://", Adapter(4 * connections, settings.proxy))
         self._session.mount("https://", TlsAdapter(settings, 4 * connections))
