@@ -66,7 +66,7 @@ def test_a_pbs_job_starts_only_with_the_gpus_in_its_file(site, tmp_path, visible
     assert ("trained with tiny 3.0 on 1" in result.stdout) == (status == 0)
 
 
-@pytest.mark.parametrize("page", ["ssh", "ray", "dask", "batch", "clearml"])
+@pytest.mark.parametrize("page", ["ssh", "ray", "dask", "spark", "batch", "clearml"])
 def test_each_page_shows_its_recipes_as_the_tests_run_them(page):
     text = (REPOSITORY / "docs" / f"{page}.md").read_text(encoding="utf-8")
     shown = re.findall(r"\]\(examples/([^)]+)\).*?\n\n```\w*\n(.*?)```", text, re.DOTALL)

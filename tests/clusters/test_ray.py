@@ -4,15 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from envkit import list_envs, prune
+from envkit import list_envs
 from tests.clusters.recipes import EXAMPLES, errors, last_json
 from tests.support.index import Index
-from tests.support.nodes import free_port, make_environment, repack, require_installed
+from tests.support.nodes import free_port, listens, make_environment, repack, require_installed
+from tests.support.packages import make_project
 from tests.support.ray_cluster import RayCluster
 
 pytestmark = pytest.mark.integration
 
-NODES = ("head", "same", "other")
+CLIENT_PORT, JOBS_PORT = 10001, 8265  # the network is the tests' own
 LOGIN = ("someone", "a-long-password")
 DRIVER = """
 import json, os, shutil, sys, time, ray
@@ -51,18 +52,31 @@ def wheels(loopback_only, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pythons(wheels, tmp_path_factory):
+    """Only the driver has envkit."""
     folder = tmp_path_factory.mktemp("environments")
-    usual = make_environment(folder / "usual", "ray", "envkit", tiny="1.0")
-    other = make_environment(folder / "other", "ray", "envkit", tiny="2.0")
-    return {"head": usual, "same": usual, "other": other, "bare": make_environment(folder / "bare", "ray", tiny="1.0")}
+    return {
+        "driver": make_environment(folder / "driver", "ray[client,default]", "envkit", tiny="1.0"),
+        "head": make_environment(folder / "head", "ray[client,default]", tiny="1.0"),
+        "other": make_environment(folder / "other", "ray[client,default]", tiny="2.0"),
+    }
 
 
 @pytest.fixture(scope="module")
-def cluster(pythons, tmp_path_factory):
+def head_alone(pythons, requirements, wheels, tmp_path_factory):
+    """The driver runs on the head. Other nodes see none of its files."""
     with RayCluster(tmp_path_factory.mktemp("ray"), "/run/ray") as cluster:
-        for name in NODES:
-            cluster.add_node(name, pythons[name])
+        cluster.drivers_files = [requirements.parent, wheels[1], cluster.folder / "head", pythons["driver"].parents[1]]
+        ports = {"ray_client_server_port": CLIENT_PORT, "dashboard_port": JOBS_PORT}
+        cluster.add_node("head", pythons["head"], settings={**ports, "include_dashboard": True})
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def cluster(head_alone, pythons):
+    head_alone.add_node(
+        "other", pythons["other"], hidden=head_alone.drivers_files, ENVKIT_STORE=head_alone.store("late")
+    )
+    return head_alone
 
 
 @pytest.fixture(scope="module")
@@ -74,107 +88,113 @@ def requirements(wheels, tmp_path_factory):
     return path
 
 
-def in_use(store):
-    return [entry.in_use for entry in list_envs(store=store)]
+def drive(cluster, pythons, script, **variables):
+    return last_json(cluster.run(pythons["driver"], "-c", DRIVER + script, **variables))
+
+
+def held(store):
+    """Whether a process leases an environment that was built in this store, or one that was sent there."""
+    holders = [lease.name.split("+")[2] for lease in store.glob("packs-1/*.use/*")]
+    return any(entry.in_use for entry in list_envs(store=store)) or any(Path("/proc", pid).exists() for pid in holders)
+
+
+def test_a_job_has_one_environment_on_every_node_late_ones_included(head_alone, pythons, requirements):
+    cluster = head_alone
+    script = f"""
+seen = {{"before": on("head"), "alone": [finding.code for finding in compare_nodes(quick=True).findings]}}
+runtime_env = ensure_runtime_env({str(requirements)!r})
+seen["head"] = on("head", runtime_env)
+print("ensured", flush=True)
+seen["late"] = on("late", runtime_env)  # this task waits for its node, as under an autoscaler
+seen["differences"] = str(compare_nodes(seen["head"][1], runtime_env=runtime_env, quick=True).to_dict()["findings"])
+print("compared", flush=True)
+pause("joined")
+try:
+    seen["broken"] = on("broken", runtime_env)
+except ray.exceptions.RayError as error:
+    seen["broken"] = str(error)
+seen["again"] = refusal({str(requirements)!r})
+print(json.dumps(seen))
+"""
+    driver = cluster.start("driver", pythons["driver"], "-c", DRIVER + script, env=cluster.variables("head"))
+    cluster.wait_for(lambda: "ensured\n" in cluster.log("driver") or driver.poll() is not None)
+    assert driver.poll() is None, cluster.log("driver")
+    try:
+        waits = {"RAY_worker_register_timeout_seconds": 10}
+        cluster.add_node("late", pythons["other"], hidden=cluster.drivers_files, **waits)
+        cluster.wait_for(lambda: "compared\n" in cluster.log("driver"))
+        cluster.add_node("broken", pythons["other"], ENVKIT_STORE="/dev/null/store")
+        cluster.wait_for(lambda: "node broken: envkit could not make this job's environment" in cluster.log("driver"))
+        cluster.wait_for(lambda: held(cluster.store("head")) and held(cluster.store("late")))
+        (cluster.folder / "joined").touch()
+        assert driver.wait(400) == 0, cluster.log("driver")
+        seen = json.loads(next(line for line in cluster.log("driver").splitlines() if line.startswith("{")))
+
+        assert (seen["before"][0], seen["alone"]) == ("1.0", [])
+        for node in ("head", "late"):
+            version, prefix, active, python = seen[node]
+            assert (version, active, python) == ("3.0", prefix, f"{prefix}/bin/python")
+            assert Path(prefix).is_relative_to(cluster.store(node))
+            cluster.wait_for(lambda node=node: not held(cluster.store(node)))
+        assert "error" not in seen["differences"]
+        assert "worker died" in seen["broken"]
+        assert "error[store-unwritable]" in cluster.log("driver")
+        assert (seen["again"]["code"], seen["again"]["message"].partition(":")[0]) == ("store-unwritable", "broken")
+    finally:
+        cluster.remove_nodes(pythons["head"], "late", "broken")
+    written = [path for path in [*Path("/run/ray").rglob("*"), *cluster.store("head").glob("*/*/*")] if path.is_file()]
+    assert not [path for path in written if LOGIN[1].encode() in path.read_bytes()]
 
 
 def test_compare_names_the_node_that_differs(cluster, pythons):
-    result = cluster.run(
-        pythons["head"], "-m", "envkit", "compare", pythons["head"], "--ray", cluster.address, "--json"
-    )
+    command = [pythons["driver"], "-m", "envkit", "compare", pythons["head"], "--quick"]
+    result = cluster.run(*command, "--ray", cluster.address, "--json")
     assert result.returncode == 1
-    assert list(errors(result)) == ["package-version"]
-    assert "other" in errors(result)["package-version"]
+    assert errors(result)["package-version"].endswith("on: other")
     assert [finding["code"] for finding in json.loads(result.stdout)["findings"]] == ["package-version"]
 
 
 def test_nodes_that_do_not_answer_are_never_a_match(cluster, pythons):
     stuck = Path("stuck").absolute()
-    stuck.write_text(
-        f'#!/bin/sh\ncase $HOME in */same) exec sleep 100;; */other) exit 3;; esac\nexec {pythons["head"]} "$@"\n'
-    )
+    stuck.write_text("#!/bin/sh\ncase $HOME in */head) exec sleep 100;; esac\nexit 3\n")
     stuck.chmod(0o755)
-    options = ["--ray", "auto", "--worker-python", stuck, "--timeout", "15", "--quick", "--json"]
-    result = cluster.run(pythons["head"], "-m", "envkit", "compare", pythons["head"], *options)
+    options = ["--ray", "auto", "--worker-python", stuck, "--timeout", "10", "--quick", "--json"]
+    result = cluster.run(pythons["driver"], "-m", "envkit", "compare", pythons["head"], *options)
     assert result.returncode == 3
     assert list(errors(result)) == ["worker-unreachable"]
-    for words in ("same", "no answer within 15 s", "other"):
+    for words in ("head did not answer: no answer within 10 s", "other did not answer"):
         assert words in errors(result)["worker-unreachable"]
 
 
 @pytest.mark.parametrize(("address", "status"), [("127.0.0.1:{port}", 3), ("nonsense", 2), ("", 2)])
 def test_a_wrong_address_is_refused_at_once(cluster, pythons, address, status):
     command = ["compare", pythons["head"], "--quick", "--ray", address.format(port=free_port())]
-    result = cluster.run(pythons["head"], "-m", "envkit", *command)
+    result = cluster.run(pythons["driver"], "-m", "envkit", *command)
     assert (result.returncode, "Traceback" in result.stderr) == (status, False)
 
 
 def test_what_cannot_run_on_this_cluster_is_refused(cluster, pythons, requirements):
-    empty = 'lock-version = "1.0"\ncreated-by = "tests"\npackages = []\n'
-    Path("pylock.toml").write_text(empty)
+    Path("pylock.toml").write_text('lock-version = "1.0"\ncreated-by = "tests"\npackages = []\n')
     Path("old.txt").write_text(f"-r {requirements}\nray==1.0\n")
     Path("absent.txt").write_text(f"-r {requirements}\ntiny==9\n")
-    script = 'print(json.dumps([refusal("pylock.toml"), refusal("old.txt"), refusal("absent.txt")]))'
-    without_ray, old, absent = last_json(cluster.run(pythons["head"], "-c", DRIVER + script))
+    Path("environment.yml").write_text("dependencies: [python=3.7]\n")
+    script = """
+found = [refusal("pylock.toml", no_index=True), *map(refusal, ["old.txt", "absent.txt", "environment.yml"])]
+ray.__version__ = "2.42.1"
+print(json.dumps([*found, refusal("old.txt")]))
+"""
+    without_ray, old, absent, conda, too_old = drive(cluster, pythons, script)
     assert (without_ray["code"], without_ray["subject"]) == ("package-missing", "ray")
     assert (old["code"], "the cluster's own Ray" in old["message"]) == ("conflict", True)
-    assert absent["code"] == "no-such-version"
-
-
-def test_a_job_has_one_environment_on_every_node_late_ones_included(cluster, pythons, requirements):
-    script = f"""
-runtime_env = ensure_runtime_env({str(requirements)!r})
-seen = {{"before": on("other"), **{{node: on(node, runtime_env) for node in {NODES}}}}}
-seen["differences"] = str(compare_nodes(seen["head"][1], runtime_env=runtime_env, quick=True).to_dict()["findings"])
-print("ensured", flush=True)
-seen["late"] = on("late", runtime_env)  # this task waits for its node, as under an autoscaler
-pause("joined")
-try:
-    seen["bare"] = on("bare", runtime_env)
-except ray.exceptions.RayError as error:
-    seen["bare"] = str(error)
-seen["again"] = refusal({str(requirements)!r})
-seen["bare checked"] = [finding.code for finding in compare_nodes(quick=True).findings]
-print(json.dumps(seen))
-"""
-    driver = cluster.start("driver", pythons["head"], "-c", DRIVER + script, env=cluster.variables("head"))
-    cluster.wait_for(lambda: "ensured\n" in cluster.log("driver") or driver.poll() is not None)
-    assert driver.poll() is None, cluster.log("driver")
-    for node in NODES:
-        prune(all=True, store=cluster.store(node))
-        assert in_use(cluster.store(node)) == [True]
-    try:
-        cluster.add_node("late", pythons["other"], RAY_worker_register_timeout_seconds=15)
-        cluster.add_node("bare", pythons["bare"])
-        cluster.wait_for(lambda: "node bare: envkit could not make this job's environment" in cluster.log("driver"))
-        (cluster.folder / "joined").touch()
-        assert driver.wait(400) == 0, cluster.log("driver")
-        seen = json.loads(next(line for line in cluster.log("driver").splitlines() if line.startswith("{")))
-
-        assert seen["before"][0] == "2.0"
-        for node in (*NODES, "late"):
-            version, prefix, active, python = seen[node]
-            assert (version, active, python) == ("3.0", prefix, f"{prefix}/bin/python")
-            assert Path(prefix).is_relative_to(cluster.store(node))
-            cluster.wait_for(lambda node=node: in_use(cluster.store(node)) == [False])
-        assert "error" not in seen["differences"]
-        assert "worker died" in seen["bare"]
-        assert "building needs envkit" in cluster.log("driver")
-        assert seen["again"]["code"] == "envkit-missing"
-        assert seen["again"]["message"].startswith("bare: ")
-        assert "package-missing" in seen["bare checked"]
-        assert "worker-unreachable" not in seen["bare checked"]
-    finally:
-        cluster.remove_nodes(pythons["head"], "late", "bare")
-    written = [path for path in [*Path("/run/ray").rglob("*"), *cluster.store("head").glob("*/*/*")] if path.is_file()]
-    assert not [path for path in written if LOGIN[1].encode() in path.read_bytes()]
+    assert (absent["code"], conda["code"]) == ("no-such-version", "python-version")
+    assert (too_old["code"], "needs ray 2.43 or later" in too_old["message"]) == ("extra-too-old", True)
 
 
 def test_the_recipe_keeps_its_pins_from_job_to_job(cluster, pythons, requirements, wheels, monkeypatch):
     monkeypatch.chdir(requirements.parent)
-    first = cluster.run(pythons["head"], EXAMPLES / "ray_job.py")
+    first = cluster.run(pythons["driver"], EXAMPLES / "ray_job.py")
     assert first.returncode == 0, first.stderr
-    assert "/entries/" in first.stdout
+    assert "/it's a $store/" in first.stdout
     wheels[0].add("tiny", "4.0")
     wheels[0].requests.clear()
     script = """
@@ -184,13 +204,54 @@ ray.init("auto", runtime_env=runtime_env)  # now for a whole job
 assert ensure_runtime_env("requirements.txt") == runtime_env
 print(json.dumps(on("other")))
 """
-    assert last_json(cluster.run(pythons["head"], "-c", DRIVER + script))[0] == "3.0"
+    assert drive(cluster, pythons, script)[0] == "3.0"
     assert wheels[0].requests == []
 
 
+def test_an_edit_of_local_code_reaches_the_nodes_in_a_small_layer(cluster, pythons, requirements):
+    make_project(requirements.parent / "mine", "mine")
+    script = f"""
+def version():
+    runtime_env = ensure_runtime_env({str(requirements)!r}, with_packages="-e {requirements.parent}/mine")
+    task = ray.remote(lambda: __import__("mine").VALUE).options(resources={{"other": 0.01}}, runtime_env=runtime_env)
+    sizes = {{entry.name: entry.stat().st_size for entry in os.scandir("/run/ray/envkit-layers-0")}}
+    return ray.get(task.remote()), sizes
+module = next(__import__("pathlib").Path({str(requirements.parent)!r}).glob("mine/**/__init__.py"))
+print(json.dumps([module.write_text(f"VALUE = {{value}}") and version() for value in (1, 2)]))
+"""
+    (first, before), (second, after) = drive(cluster, pythons, script)
+    assert (first, second) == (1, 2)
+    assert [size < 100_000 for layer, size in after.items() if layer not in before] == [True]
+
+
 def test_a_failed_smoke_command_names_its_node(cluster, pythons, requirements):
-    Path("more-wheels").mkdir()  # relative to the driver's folder, which is not the nodes'
     smoke = [[sys.executable, "-c", "import os, sys; sys.exit(os.environ['HOME'].endswith('other'))"]]
-    script = f"print(json.dumps(refusal({str(requirements)!r}, smoke={smoke!r}, find_links='more-wheels')))"
-    finding = last_json(cluster.run(pythons["head"], "-c", DRIVER + script))
+    finding = drive(cluster, pythons, f"print(json.dumps(refusal({str(requirements)!r}, smoke={smoke!r})))")
     assert (finding["code"], finding["message"].partition(":")[0]) == ("smoke-failed", "other")
+
+
+def test_ray_client_uploads_what_the_head_lacks(cluster, pythons, requirements, wheels):
+    wheels[0].add("more")
+    script = f"""
+runtime_env = ensure_runtime_env({str(requirements)!r}, with_packages="more")
+report = compare_nodes(runtime_env=runtime_env, quick=True)
+print(json.dumps([on("head", runtime_env)[1], on("other", runtime_env)[1], [f.subject for f in report.findings]]))
+"""
+    cluster.wait_for(lambda: listens(CLIENT_PORT))
+    script = DRIVER.replace('"auto"', f'"ray://127.0.0.1:{CLIENT_PORT}"') + script
+    on_head, on_other, differences = last_json(cluster.run(pythons["driver"], "-c", script))
+    assert ("/packs-1/" in on_head, Path(on_head).name, "more" in differences) == (True, Path(on_other).name, True)
+
+
+def test_a_submitted_job_keeps_its_working_folder(cluster, pythons, requirements):
+    Path("job").mkdir()
+    Path("job/helper.py").write_text("def look():\n    return __import__('tiny').__version__\n")
+    script = f"""
+options = {{"resources": {{"other": 0.01}}, "runtime_env": ensure_runtime_env({str(requirements)!r})}}
+print("tiny is", ray.get(ray.remote(lambda: __import__("helper").look()).options(**options).remote()))
+"""
+    Path("job/main.py").write_text(DRIVER + script)
+    cluster.wait_for(lambda: listens(JOBS_PORT))
+    submit = ["-m", "ray.scripts.scripts", "job", "submit", "--working-dir", "job", "--", pythons["driver"], "main.py"]
+    result = cluster.run(pythons["driver"], *submit, RAY_ADDRESS=f"http://127.0.0.1:{JOBS_PORT}")
+    assert (result.returncode, "tiny is 3.0" in result.stdout) == (0, True), result.stdout + result.stderr

@@ -26,14 +26,16 @@ def require_installed(*names):
 
 
 def with_dependencies(*names):
-    """The installed distributions of these names, and all that they require."""
-    found, pending = {}, list(names)
+    """The installed distributions of these names, which may have extras, and all that they require."""
+    found, done, pending = {}, set(), [*map(Requirement, names)]
     while pending:
-        name = canonicalize_name(pending.pop())
-        if name not in found:
+        wanted = pending.pop()
+        name = canonicalize_name(wanted.name)
+        for _, extra in (new := {(name, extra) for extra in ("", *wanted.extras)} - done):
             found[name] = importlib.metadata.distribution(name)
             requirements = map(Requirement, found[name].requires or ())
-            pending += [each.name for each in requirements if not each.marker or each.marker.evaluate({"extra": ""})]
+            pending += [each for each in requirements if not each.marker or each.marker.evaluate({"extra": extra})]
+        done |= new
     return list(found.values())
 
 

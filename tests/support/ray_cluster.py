@@ -1,5 +1,6 @@
 """A real Ray cluster on loopback, each node with an environment, home and store of its own. Only for isolated use."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -7,21 +8,22 @@ from tests.support.nodes import Daemons, clean_variables, free_port
 
 # `ray start` turns 127.0.0.1 into the outward address unless clusters are off, and then it refuses to join one.
 _NODE = """
-import signal, sys
+import json, signal, sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-name, port, temp_dir = sys.argv[1:]
+name, port, temp_dir, more = sys.argv[1:]
 place = {"gcs_server_port": int(port)} if name == "head" else {"gcs_address": "127.0.0.1:" + port}
-settings = RayParams(
+settings = dict(
     node_ip_address="127.0.0.1", node_name=name, num_cpus=1, num_gpus=0, resources={name: 1}, temp_dir=temp_dir,
     object_store_memory=83886080, include_dashboard=False, include_log_monitor=name == "head", no_monitor=True,
-    dashboard_agent_listen_port=0, min_worker_port=0, max_worker_port=0, **place,
+    dashboard_host="127.0.0.1", dashboard_agent_listen_port=0, min_worker_port=0, max_worker_port=0, **place,
 )
-node = Node(settings, head=name == "head")
+node = Node(RayParams(**settings | json.loads(more)), head=name == "head")
 print("node is up", flush=True)
 signal.pause()
 """
+_HIDING = 'while [ "$1" != -- ]; do mkdir -p "$1" && mount -t tmpfs tmpfs "$1" || exit; shift; done; shift; exec "$@"'
 
 
 class RayCluster(Daemons):
@@ -44,18 +46,19 @@ class RayCluster(Daemons):
             RAY_health_check_period_ms=500,
             RAY_USAGE_STATS_REPORT_URL="http://127.0.0.1:9",
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0,
-            **more,
-        )
+        ) | {name: str(value) for name, value in more.items()}
         Path(variables["HOME"], "ray_bootstrap_config.yaml").write_text("{}\n")
         return variables
 
     def store(self, name):
         return self.folder / name / "it's a $store"
 
-    def add_node(self, name, python, **variables):
-        """Start a node that has a resource of its name. The first must be "head"."""
+    def add_node(self, name, python, *, hidden=(), settings=None, **variables):
+        """Start a node that has a resource of its name, and sees the `hidden` folders empty. The first is "head"."""
         env = self.variables(name, **variables)
-        process = self.start(name, python, "-c", _NODE, name, self._port, self._temp_dir, env=env)
+        hiding = ["unshare", "--mount", "sh", "-c", _HIDING, "sh", *hidden, "--"] if hidden else []
+        arguments = [name, self._port, self._temp_dir, json.dumps(settings or {})]
+        process = self.start(name, *hiding, python, "-c", _NODE, *arguments, env=env)
         self.wait_for(lambda: "node is up" in self.log(name) or process.poll() is not None)
         assert process.poll() is None, self.log(name)
 

@@ -1,4 +1,4 @@
-"""What all of a Ray cluster's nodes build from: one lock, and the way to its files."""
+"""What a Ray cluster's environment is made from: the spec with the cluster's Ray, and one lock for all platforms."""
 
 import dataclasses
 import logging
@@ -26,30 +26,30 @@ from envkit.locks import Lock
 logger = logging.getLogger(__name__)
 
 
-def cluster_lock(spec: Spec, targets: Sequence[Target], ray_version: str, *, store: Store, refresh: bool) -> Lock:
-    """The spec if it is a lock, or else the spec resolved for `targets`; either way with the cluster's Ray."""
+def with_ray(spec: Spec, targets: Sequence[Target], ray_version: str) -> tuple[Spec, bool]:
+    """The spec with the cluster's Ray among its requirements; and whether it is a lock that needs Ray on top."""
     for target in targets:
         found = target.python_version
-        if spec.python and PythonVersion.parse(spec.python) not in (found, found._replace(patch=None)):
+        asked = PythonVersion.parse(spec.python) if spec.python else found
+        if asked not in (found, found._replace(patch=None)):
             message = f"the spec asks for Python {spec.python}, and Ray's workers must have the cluster's {found}"
-            raise failure("python-version", spec.python, message, "start the cluster with that Python")
-    if (lock := spec.lock) is None:
-        ray = Requirement("ray", SpecifierSet(f"=={ray_version}"), origin="the cluster's own Ray")
-        if any(named.name == "ray" and named.hashes for named in spec.requirements):  # a second line would need hashes
-            spec = dataclasses.replace(spec, constraints=(*spec.constraints, ray))
-        else:
-            spec = dataclasses.replace(spec, requirements=(*spec.requirements, ray))
-        return _resolved(spec, targets, store, refresh)
-    for target in targets:
-        packages = lock.select(target, extras=spec.extras, groups=spec.groups)
-        locked = next((package for package in packages if package.name == "ray"), None)
-        fix = f"add ray=={ray_version} to the requirements, and lock again"
-        if locked is None:
-            raise failure("package-missing", "ray", "the lock has no Ray, which every worker needs", fix)
-        if locked.version and str(locked.version) != ray_version:
-            message = f"the lock has Ray {locked.version}, and the cluster runs {ray_version}"
-            raise failure("package-version", "ray", message, fix)
-    return lock
+            raise failure("python-version", str(spec.python), message, "start the cluster with that Python")
+    if spec.lock:
+        return spec, not all(_holds_ray(spec, spec.lock, target, ray_version) for target in targets)
+    ray = Requirement("ray", SpecifierSet(f"=={ray_version}"), origin="the cluster's own Ray")
+    if any(named.name == "ray" and named.hashes for named in spec.requirements):  # a second line would need hashes
+        return dataclasses.replace(spec, constraints=(*spec.constraints, ray)), False
+    return dataclasses.replace(spec, requirements=(*spec.requirements, ray)), False
+
+
+def _holds_ray(spec: Spec, lock: Lock, target: Target, ray_version: str) -> bool:
+    selection = lock.select(target, extras=spec.extras, groups=spec.groups)
+    found = [one.version for one in [*selection, *selection.conda] if one.name in ("ray", "ray-core")]
+    for version in filter(None, found):
+        if str(version) != ray_version:
+            message = f"the lock has Ray {version}, and the cluster runs {ray_version}"
+            raise failure("package-version", "ray", message, f"ask for ray=={ray_version}, and lock again")
+    return bool(found)
 
 
 def options_for_nodes(options: SpecOptions, indexes: IndexSettings) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def options_for_nodes(options: SpecOptions, indexes: IndexSettings) -> dict[str,
     return given | ({"extra_index_url": [*indexes.extra_index_urls, *logins]} if logins else {})
 
 
-def _resolved(spec: Spec, targets: Sequence[Target], store: Store, refresh: bool) -> Lock:
+def cluster_lock(spec: Spec, targets: Sequence[Target], store: Store, refresh: bool) -> Lock:
     """As with `ensure_env`, unpinned requirements stay put until a refresh."""
     memory = PinMemory(store, spec, targets[0])
     remembered = None if refresh else memory.exact()

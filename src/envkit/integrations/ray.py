@@ -5,22 +5,24 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from importlib import metadata
 from typing import Any
 
 import envkit
-from envkit._model.errors import bad_input
+from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import StrPath
 from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions
 from envkit._model.report import Finding, Report
 from envkit._model.text import counted, join_words
 from envkit._store.entries import Verify
+from envkit._store.inventory import digest_of
 from envkit.environments.comparing import Expected, compare_workers, load_expected
 from envkit.environments.smoke import SmokeCommand, parse_smoke
 from envkit.fingerprints.probing import TIMEOUT, Answer, last_words, read_answer, worker_expression
 from envkit.integrations import _ray_keeper as keeping
+from envkit.integrations import _ray_streams
 from envkit.integrations._extras import import_extra
+from envkit.integrations._own_packages import envkits_own
 
 __all__ = ["compare_nodes", "ensure_runtime_env", "probe_workers"]
 
@@ -29,9 +31,11 @@ logger = logging.getLogger(__name__)
 # What Ray sets in a task that asks for no CPU and no GPU.
 _RAY_VARIABLES = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONBREAKPOINT": "ray.util.rpdb.set_trace"}
 _CONNECT_SECONDS = 10
+_OLDEST_TO_COMPARE = "2.9"
+_OLDEST_TO_RUN = "2.43"  # the first with `py_executable`
 
-# Ray ends an actor whose last handle is dropped, and these must last as long as the job.
-_keepers: dict[str, list[Any]] = {}
+# Each environment's keepers and lease. Ray ends an actor whose last handle is dropped, and these must outlast the call.
+_held: dict[str, contextlib.ExitStack] = {}
 
 
 def compare_nodes(
@@ -48,7 +52,8 @@ def compare_nodes(
     """Say how each node differs from `expected`. Nodes need no envkit.
 
     Args:
-        expected: As for `envkit.compare` (default: this process's environment).
+        expected: As for `envkit.compare`. The default is this process's environment, of which a node may lack envkit
+            and what only envkit needs.
         address: The cluster. By default, this process's connection to Ray, or else the one that Ray finds by itself.
         runtime_env: Look at each node as a task with this environment sees it.
         python: The interpreter to look at on each node (default: the worker's own).
@@ -56,14 +61,15 @@ def compare_nodes(
         quick: As for `envkit.compare`, and so are `strict` and `ignore`.
 
     Raises:
-        EnvkitError: `expected` cannot be read, or Ray is not installed.
+        EnvkitError: `expected` cannot be read, or Ray is missing or too old.
 
     Example:
         >>> compare_nodes("head.json").raise_for_errors()
     """
     head = load_expected(sys.executable if expected is None else expected, quick=quick)
     answers = probe_workers(address, runtime_env=runtime_env, python=python, quick=quick, timeout=timeout)
-    return compare_workers(head, answers, strict=strict, ignore=ignore)
+    optional = envkits_own(head) if expected is None and not strict else ()
+    return compare_workers(head, answers, strict=strict, ignore=ignore, optional=optional)
 
 
 def probe_workers(
@@ -80,12 +86,12 @@ def probe_workers(
         address: As for `compare_nodes`, and so are the others.
 
     Raises:
-        EnvkitError: The address is malformed, or Ray is not installed.
+        EnvkitError: The address is malformed, or Ray is missing or too old.
 
     Example:
         >>> fingerprints = probe_workers("head:6379", quick=True)
     """
-    ray = _import_ray()
+    ray = _import_ray(_OLDEST_TO_COMPARE)
     expression = worker_expression(python, quick=quick, timeout=timeout, defaults=_RAY_VARIABLES)
     with contextlib.ExitStack() as connection:
         if address is not None and ray.is_initialized():
@@ -97,13 +103,15 @@ def probe_workers(
         nodes = keeping.live_nodes()
         return {
             nodes[node]: read_answer(text) if reason is None else reason
-            for node, text, reason in _evaluate(ray, nodes, expression, runtime_env, timeout)
+            for node, text, reason in _results(ray, _start(ray, nodes, expression, runtime_env), timeout)
         }
 
 
 def ensure_runtime_env(
-    spec: "StrPath | Sequence[str] | envkit.Lock",
+    spec: "StrPath | Sequence[str] | envkit.Lock | envkit.Spec" = ".",
     *,
+    with_packages: str | Sequence[str] = (),
+    base: StrPath | None = None,
     smoke: str | Sequence[SmokeCommand] = (),
     verify: Verify = "stat",
     refresh: bool = False,
@@ -111,72 +119,88 @@ def ensure_runtime_env(
     timeout: float = 3600,
     **options: Unpack[SpecOptions],
 ) -> dict[str, Any]:
-    """Ensure the environment of `spec` on every node, and return the `runtime_env` that runs tasks in it.
+    """Give every node the environment of `spec`, and return the `runtime_env` that runs tasks in it.
 
-    Call it after `ray.init`. All nodes build from one lock, with the cluster's own Ray and Python, and hold the
-    environment until this job ends. A node that joins meanwhile does the same.
+    Call it after `ray.init`. The environment is built here, with the cluster's own Ray and Python, and sent through
+    Ray. Nodes need no envkit, no index and none of this machine's files. They hold it until this job ends, and a node
+    that joins meanwhile gets it too.
 
     Args:
-        spec: As for `ensure_env`, and so are the others. It cannot be conda's.
+        spec: As for `ensure_env`, and so are the others. The `smoke` commands run on every node.
 
     Raises:
-        EnvkitError: A node could not build it. Each finding names its nodes.
+        EnvkitError: It cannot be built, or a node cannot run it. A node's findings name the node.
 
     Example:
         >>> train.options(runtime_env=ensure_runtime_env("requirements.txt")).remote()
     """
-    from envkit._store.inventory import digest_of
-    from envkit._store.store import Store
-    from envkit.formats.reading import read_spec
-    from envkit.integrations._ray_lock import cluster_lock, options_for_nodes
+    from envkit.fingerprints.probing import probe_source
+    from envkit.integrations._ray_supply import Request, supply
 
-    ray = _import_ray()
+    ray = _import_ray(_OLDEST_TO_RUN)
     if not ray.is_initialized():
         raise bad_input("ensure_runtime_env", "this process is not connected to Ray", "call ray.init() first")
-    loaded = read_spec(spec, **options)
-    if loaded.is_conda:
-        raise bad_input("spec", "a conda spec brings its own Python, and Ray's workers must have the cluster's")
     # A worker that cannot import Ray would leave its task waiting, with no error.
     commands = [["python", "-c", "import ray"], *parse_smoke(smoke)]
+    added = [with_packages] if isinstance(with_packages, str) else list(with_packages)
+    request = Request(spec, added, base, verify, refresh, store, timeout, options)
 
-    nodes, version = keeping.live_nodes(), metadata.version("envkit")
-    keepers = {node: keeping.start_keeper(node, version) for node in nodes}
-    with contextlib.ExitStack() as on_failure:
-        for keeper in keepers.values():
-            on_failure.callback(ray.kill, keeper)
-        facts = _ask(ray, nodes, {node: keeper.describe.remote() for node, keeper in keepers.items()}, timeout)
-        targets = sorted({str(fact["target"]): fact["target"] for fact in facts.values()}.values(), key=str)
-        ray_version = next(iter(facts.values()))["ray"]
-        lock = cluster_lock(loaded, targets, ray_version, store=Store(store), refresh=refresh)
+    nodes = keeping.live_nodes()
+    keepers = {node: keeping.start_keeper(node, probe_source()) for node in nodes}
+    with contextlib.ExitStack() as held:
+        held.callback(_end, ray, keepers.values())
 
-        plan: dict[str, Any] = {"lock": lock.verbatim(), "base": str(lock.base)}
-        plan["token"] = digest_of(plan["lock"], plan["base"], loaded.extras, loaded.groups, commands, str(store))[:20]
-        own = {"smoke": commands, "verify": verify, "store": store, "timeout": timeout}
-        plan["options"] = {**options_for_nodes(options, loaded.indexes), **own}
+        def ask(method: str, *arguments: Any, only: Iterable[str] = nodes) -> dict[str, Any]:
+            calls = {node: getattr(keepers[node], method).remote(*arguments) for node in only}
+            return _answers(ray, nodes, calls, timeout)
+
+        facts = ask("describe", sys.executable)
+        source, is_ours = _source_node(ray, nodes)
+        ours = source if is_ours and facts[source]["sees_driver"] else None
+        plan, env, copies = supply(request, facts, ours, held, lambda *call: ask(*call, only=[source])[source])
+        plan |= {"token": digest_of(plan["token"], commands)[:20], "smoke": commands}
         logger.info("Ensuring the environment on %s", counted(len(nodes), "node"))
-        built = _ask(ray, nodes, {node: keeper.ensure.remote(plan) for node, keeper in keepers.items()}, timeout)
+        built = ask("ensure", plan, keepers[source])
         for node, outcome in built.items():
             logger.info("%s: %s %s", nodes[node], outcome["origin"], outcome["path"])
+        if env and copies and (base is not None or verify == "hash"):  # a base is not sent, so it may differ there
+            printed = ask("fingerprint", probe_source(quick=verify != "hash"), only=copies)
+            answers = {nodes[node]: read_answer(answer["printed"]) for node, answer in printed.items()}
+            head = env.fingerprint(quick=verify != "hash")
+            compare_workers(head, answers, ignore=["library-missing"]).raise_for_errors()
         runtime_env = {"py_executable": keeping.py_executable(plan["token"])}
-        _validate(ray, nodes, runtime_env, built, min(timeout, TIMEOUT))
-        on_failure.pop_all()
-    # The driver's own node is the one that is sure to last as long as the job.
-    watcher = keepers.get(ray.get_runtime_context().get_node_id()) or next(iter(keepers.values()))
-    watcher.watch.remote(plan, list(nodes))
-    _keepers[plan["token"]], earlier = list(keepers.values()), _keepers.get(plan["token"], [])
-    _end(ray, earlier)
+        trials = _start(ray, nodes, "__import__('sys').prefix", runtime_env)
+        try:
+            ask("smoke", plan)
+        except EnvkitError:
+            for trial in trials.values():
+                ray.cancel(trial)
+            raise
+        _validate(_results(ray, trials, min(timeout, TIMEOUT)), nodes, built)
+        keepers[source].watch.remote(plan, keepers[source], list(nodes))
+        _held[plan["token"]], earlier = held.pop_all(), _held.get(plan["token"], contextlib.ExitStack())
+    earlier.close()
     return runtime_env
 
 
-def _import_ray() -> Any:
-    ray = import_extra("ray", "ray")
-    ray.cloudpickle.register_pickle_by_value(keeping)
+def _import_ray(oldest: str) -> Any:
+    ray = import_extra("ray", "ray", oldest)
+    for module in (keeping, _ray_streams):
+        ray.cloudpickle.register_pickle_by_value(module)
     return ray
+
+
+def _source_node(ray: Any, nodes: Mapping[str, str]) -> tuple[str, bool]:
+    """A node that is sure to last as long as the job, and whether this process runs there."""
+    if not ray.util.client.ray.is_connected() and (own := ray.get_runtime_context().get_node_id()) in nodes:
+        return own, True
+    heads = [node["NodeID"] for node in ray.nodes() if "node:__internal_head__" in node["Resources"]]
+    return next(node for node in [*heads, *nodes] if node in nodes), False
 
 
 def _end(ray: Any, keepers: Iterable[Any]) -> None:
     for keeper in keepers:
-        with contextlib.suppress(ray.exceptions.ActorHandleNotFoundError):  # it ended with an earlier job
+        with contextlib.suppress(Exception):  # it ended with an earlier job, which each Ray says in its own way
             ray.kill(keeper)
 
 
@@ -202,11 +226,9 @@ def _connect(ray: Any, address: str) -> str | None:
     return None
 
 
-def _evaluate(
-    ray: Any, nodes: Iterable[str], expression: str, runtime_env: Mapping[str, Any] | None, timeout: float
-) -> Iterator[tuple[str, Any, str | None]]:
+def _start(ray: Any, nodes: Iterable[str], expression: str, runtime_env: Mapping[str, Any] | None) -> dict[str, Any]:
     task = ray.remote(max_retries=0, runtime_env=dict(runtime_env or {}))(keeping.evaluate)
-    return _results(ray, {node: task.options(**keeping.pinned_to(node)).remote(expression) for node in nodes}, timeout)
+    return {node: task.options(**keeping.pinned_to(node)).remote(expression) for node in nodes}
 
 
 def _results(ray: Any, calls: Mapping[str, Any], timeout: float) -> Iterator[tuple[str, Any, str | None]]:
@@ -227,7 +249,7 @@ def _results(ray: Any, calls: Mapping[str, Any], timeout: float) -> Iterator[tup
         yield node, value, reason
 
 
-def _ask(ray: Any, nodes: Mapping[str, str], calls: Mapping[str, Any], timeout: float) -> dict[str, Any]:
+def _answers(ray: Any, nodes: Mapping[str, str], calls: Mapping[str, Any], timeout: float) -> dict[str, Any]:
     """The keepers' answers. Raises each failure once, with the nodes that share it."""
     answers, failures = {}, dict[Finding, list[str]]()
     for node, answer, reason in _results(ray, calls, timeout):
@@ -243,11 +265,11 @@ def _ask(ray: Any, nodes: Mapping[str, str], calls: Mapping[str, Any], timeout: 
 
 
 def _validate(
-    ray: Any, nodes: Mapping[str, str], runtime_env: Mapping[str, Any], built: Mapping[str, Any], timeout: float
+    trials: Iterable[tuple[str, Any, str | None]], nodes: Mapping[str, str], built: Mapping[str, Any]
 ) -> None:
-    """Run a task on each node as the user will. Its worker then waits for the user's first task."""
+    """Each trial is a task that ran as the user's will. Its worker then waits for the user's first task."""
     findings: list[Finding] = []
-    for node, prefix, reason in _evaluate(ray, nodes, "__import__('sys').prefix", runtime_env, timeout):
+    for node, prefix, reason in trials:
         if reason is None and os.path.normpath(prefix) != built[node]["path"]:
             reason = f"it ran in {prefix}"
         if reason is not None:
