@@ -5,6 +5,7 @@ import contextlib
 import os
 import socket
 import ssl
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +13,16 @@ from pathlib import Path
 import pytest
 import trustme
 
-from envkit import EnvkitError, PackageEvent, PhaseEvent, WaitEvent, ensure_env, ensure_env_async, list_envs
+from envkit import (
+    DownloadEvent,
+    EnvkitError,
+    PackageEvent,
+    PhaseEvent,
+    WaitEvent,
+    ensure_env,
+    ensure_env_async,
+    list_envs,
+)
 from tests.agents.helpers import family, open_files, own_threads, survivors
 from tests.environments.helpers import ensured, refusal, version, wait_for
 from tests.support.packages import make_project
@@ -92,7 +102,7 @@ def test_while_a_packages_code_runs(index, phase):
     options = {"smoke": {"smoke": "python -c 'import alpha'"}, "imports": {"imports": True}}.get(phase, {})
     cancelled(["./own" if phase == "build" else "alpha"], Path("pids").exists, **options)
     assert survivors("pids") == []
-    assert [entry for entry in list_envs() if entry.complete] == []
+    assert not any(entry.complete for entry in list_envs())
 
 
 def test_one_who_waits_can_leave_and_another_takes_over(index):
@@ -141,6 +151,22 @@ def test_an_asynchronous_call_raises_what_a_plain_one_does():
         asyncio.run(ensure_env_async([], cancell=cancel))
 
 
+def test_what_a_stop_has_no_time_to_remove_goes_later(index, monkeypatch):
+    monkeypatch.setattr("envkit._model.supervisor._TIDYING_SECONDS", -1)
+    index.add("alpha")
+    cancel = threading.Event()
+    monkeypatch.setattr(tempfile, "tempdir", os.path.abspath("."))
+
+    def stop_uv(event):
+        if isinstance(event, DownloadEvent):
+            cancel.set()
+
+    assert refusal(["alpha"], cancel=cancel, on_event=stop_uv).code == "cancelled"
+    assert ([entry.complete for entry in list_envs()], len(os.listdir())) == ([False], 1)
+    assert version(ensured(["alpha"])) == "1.0"
+    assert ([entry.complete for entry in list_envs()], os.listdir()) == ([True], [])
+
+
 class Fuse(threading.Event):
     """Is set from the moment that the calling thread has asked it a number of times."""
 
@@ -169,7 +195,7 @@ def test_a_stop_at_every_point_leaves_the_store_sound(index):
         except EnvkitError as error:
             assert error.report.findings[0].code == "cancelled", times
         assert (own_threads() <= threads, open_files(Path.home())) == (True, []), times
-        assert all(entry.complete and not entry.in_use for entry in list_envs(store=store)), times
+        assert not any(entry.in_use for entry in list_envs(store=store)), times
         if times % 5 == 0:
             assert version(ensured(["./own"], store=store, verify="hash", **options), "own") == "1.0"
     assert 20 < times < 999

@@ -5,7 +5,6 @@ import hashlib
 import json
 import logging
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +16,7 @@ from envkit._model.errors import failure
 from envkit._model.events import PackageEvent, tell
 from envkit._model.folders import default_store
 from envkit._model.indexes import IndexSettings
+from envkit._model.temporary import remove_tree
 from envkit._model.text import counted
 from envkit._model.threads import Pool
 from envkit._store.caches import mark_used, using_caches
@@ -57,7 +57,8 @@ def install_conda(
         )
         call(_install, packages, files, prefix, elsewhere, folder=scratch, timeout=timeout, locks=locks)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            remove_tree(scratch)
     for package in packages:
         tell(PackageEvent(package.name, package.version, "installed"))
 

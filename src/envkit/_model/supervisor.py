@@ -9,6 +9,7 @@ import envkit
 from envkit._model.exceptions import Stopped
 
 _POLL_SECONDS = 0.05
+_TIDYING_SECONDS = 0.4
 
 
 class Supervisor:
@@ -31,6 +32,7 @@ class Supervisor:
         self._interrupts: dict[object, Callable[[], object]] = {}
         self._watcher: threading.Thread | None = None
         self.threads: list[threading.Thread] = []  # that `close` waits for
+        self._stopped_at: float | None = None
         self.cancelled = False
         self.listener_error: Exception | None = None
         self.is_watched: bool = on_event is not None or bool(self._outer and self._outer.is_watched)
@@ -44,6 +46,12 @@ class Supervisor:
         if self.cancelled or self._closed.is_set() or self.listener_error or self.timed_out():
             return True
         return bool(self._outer and self._outer.must_stop())
+
+    def is_overdue(self) -> bool:
+        """Whether the call has had to stop for so long that even tidying up must end."""
+        if self._stopped_at is None and self.must_stop():
+            self._stopped_at = time.monotonic()
+        return self._stopped_at is not None and time.monotonic() > self._stopped_at + _TIDYING_SECONDS
 
     def on_stop(self, interrupt: Callable[[], object]) -> Callable[[], object]:
         key = object()

@@ -8,8 +8,12 @@ import sys
 import time
 from collections.abc import Iterator
 
+from envkit._model import caller
+from envkit._model.exceptions import Stopped
+
 _NAME = r"envkit-([0-9a-f]{8})-(\d{1,9})-[0-9a-f]{8}(\.part)?$"
 _ABANDONED_SECONDS = 2 * 86400  # for a process on another machine, which cannot be asked
+_NO_PROCESS = 999_999_999
 _swept: set[str] = set()
 
 
@@ -33,7 +37,19 @@ def temporary_folder(inside: "str | os.PathLike[str] | None" = None) -> Iterator
         yield folder
     finally:
         with contextlib.suppress(OSError):  # such as a file that is still open on Windows: a later sweep gets it
-            remove_tree(folder)
+            remove_temporary(folder)
+
+
+def remove_temporary(path: str) -> None:
+    """Remove what has a `temporary_name`. What a stop leaves is disowned, since this process may run for months."""
+    try:
+        remove_tree(path)
+    except Stopped:
+        parent, name = os.path.split(path)
+        with contextlib.suppress(OSError):
+            os.rename(path, os.path.join(parent, name.replace(f"-{os.getpid()}-", f"-{_NO_PROCESS}-")))
+        _swept.discard(parent)
+        raise
 
 
 def remove_leftovers(folder: str) -> None:
@@ -76,13 +92,18 @@ def machine_id() -> str:
 
 
 def remove_tree(path: str) -> None:
-    """Delete a file or folder, read-only ones included."""
+    """Delete a file or folder, read-only ones included. A stopped call soon leaves the rest, as a kill would."""
     import shutil
 
     if os.path.islink(path) or not os.path.isdir(path):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
         return
+    if supervisor := caller.current().supervisor:
+        for folder, _, _ in os.walk(path, topdown=False):
+            if supervisor.is_overdue():
+                raise Stopped
+            shutil.rmtree(folder, ignore_errors=True)
     shutil.rmtree(path, ignore_errors=True)
     if os.path.lexists(path):
         os.chmod(path, 0o700)
