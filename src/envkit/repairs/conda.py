@@ -24,7 +24,7 @@ def conda_steps(draft: Draft, error: EnvkitError) -> list[Step]:
         return [Put(one, one._replace(version=asked, build="*"), why) for one in lines if one.name == "python"]
     channels = [*dict.fromkeys([*spec.channels, *(line.channel for line in lines if line.channel)])]
     offered = offered_builds([line.name for line in lines], channels, subdir, spec.indexes)
-    steps = [step for line in lines for step in _available(line, offered, subdir)]
+    steps: list[Step] = [step for line in lines for step in _available(line, offered, subdir)]
     if steps or finding.code == "no-such-project":
         return steps
     why = "the conda packages do not go together as they were written"

@@ -11,7 +11,7 @@ from envkit._model.conda import CondaDependency
 from envkit._model.spec import Requirement
 from envkit._solver import Pin
 from envkit.diagnosis.edits import Change, edits_for, with_versions
-from envkit.formats.detection import Format, format_of
+from envkit.formats.detection import Format
 from envkit.formats.spec import Spec
 from envkit.repairs import toml_lines, yaml_lines
 from envkit.repairs.drafts import BuildLimit, Draft, Slot
@@ -20,7 +20,6 @@ from envkit.repairs.texts import Files, Text
 
 BUILD_CONSTRAINTS, OVERRIDES = "build-constraints.txt", "overrides.txt"
 
-_CONDA_STYLE = re.compile(r"(\s*\w[\w.-]*) ?= ?(\d[\w.+!]*)(=[\w.<>]+)?(\s*(?:#.*)?)")
 _IN_TOML = (Format.PYPROJECT, Format.SCRIPT)
 
 
@@ -35,18 +34,6 @@ class Flags(NamedTuple):
     def words(self) -> list[str]:
         names = ("--build-constraints", "--no-build-isolation-package", "--overrides", "--with")
         return [word for name, values in zip(names, self, strict=True) for value in values for word in (name, value)]
-
-
-def format_in(text: Text) -> Format:
-    return format_of("\n".join(text.original), os.path.basename(text.name or ""))
-
-
-def respell_conda_lines(text: Text) -> None:
-    """`numpy=1.19.2=py38h54aff64_0` in a file for pip is `numpy==1.19.2`."""
-    for number, line in enumerate(text.original if format_in(text) is Format.REQUIREMENTS else (), start=1):
-        if match := _CONDA_STYLE.fullmatch(line):
-            why = "pip does not read conda's build strings" if match[3] else "pip reads == and not ="
-            text.replace(number, f"{match[1]}=={match[2]}{match[4]}", why)
 
 
 def write_draft(draft: Draft, at: Resolved | None, files: Files, main: Text, folder: str) -> Flags:
@@ -68,7 +55,7 @@ def write_draft(draft: Draft, at: Resolved | None, files: Files, main: Text, fol
 class _Editor:
     def __init__(self, draft: Draft, pins: Mapping[str, Pin], files: Files, main: Text, folder: str) -> None:
         self._pins, self._files, self._main, self._folder = pins, files, main, folder
-        self._spec, self._target, self._format = draft.original, draft.target, format_in(main)
+        self._spec, self._target, self._format = draft.original, draft.target, main.format
         if os.path.basename(main.name or "") == "setup.py":
             self._format = Format.PROGRAM
         self.flags = Flags([], [], [], [])
@@ -106,7 +93,7 @@ class _Editor:
         if not number.isdecimal() or os.path.realpath(file) not in self._files.contents:
             return False
         text = self._files.text(file)
-        return format_in(text) is Format.PYPROJECT and toml_lines.replace_entry(text, int(number), old, new, why)
+        return text.format is Format.PYPROJECT and toml_lines.replace_entry(text, int(number), old, new, why)
 
     def add(self, slot: Slot) -> None:
         main, why, new = self._main, _why([slot]), slot.new

@@ -10,7 +10,7 @@ from datetime import date
 from typing import Any, NamedTuple, cast
 
 from envkit._model.errors import EnvkitError, InputError, bad_input
-from envkit._model.files import StrPath, holding
+from envkit._model.files import StrPath
 from envkit._model.folders import cache_folder
 from envkit._model.lazy import Unpack
 from envkit._model.options import InstallOptions, SpecOptions, reject_unknown
@@ -26,15 +26,15 @@ from envkit.environments.ensure import ensure_env
 from envkit.environments.request import Request
 from envkit.environments.smoke import SmokeCommand, parse_smoke
 from envkit.formats.detection import require_replaceable
-from envkit.formats.reading import read_spec
 from envkit.formats.settings import as_strings
 from envkit.formats.spec import Spec
 from envkit.repairs import reporting
 from envkit.repairs.choosing import Attempt, Chooser
 from envkit.repairs.dates import good_moment, own_moments
-from envkit.repairs.editing import Flags, format_in, respell_conda_lines, write_draft
+from envkit.repairs.editing import Flags, write_draft
 from envkit.repairs.output import copies
 from envkit.repairs.projects import as_if_rebuilt
+from envkit.repairs.reading import read_edited, read_files
 from envkit.repairs.texts import Files, Text
 
 logger = logging.getLogger(__name__)
@@ -101,11 +101,11 @@ def repair(
     try:
         with supervised(deadline, None, None), contextlib.ExitStack() as held:
             moments = [] if good is None else [good_moment(good)]
-            loaded, files, main = _read(source, options)
+            loaded, files, main = read_files(source, options)
             arguments = {"python": asked, "smoke": commands, "fetch_python": fetch_python, "store": store}
-            job = Job(source, loaded, files, main, options, arguments, write, output and os.fspath(output))
+            job = Job(source, loaded, files, main, options, arguments, write, os.fspath(output) if output else None)
             if output is not None:
-                require_replaceable(output, format_in(main), "a spec of the same format")
+                require_replaceable(output, main.format, "a spec of the same format")
             if loaded.lock:
                 return _locked(job)
             Report(loaded.indexes.ignored).raise_for_errors()
@@ -151,35 +151,6 @@ def _checked(
     return source
 
 
-def _read(source: str | tuple[str, ...], options: SpecOptions) -> tuple[Spec, Files, Text]:
-    """Each file is read once, so the edits are to the very text that was repaired."""
-    files = Files()
-    if not isinstance(source, str):
-        files.texts[None] = Text(None, "".join(line.rstrip("\r\n") + "\n" for line in source).encode(errors="replace"))
-    try:
-        with holding(files.contents):
-            spec = read_spec(source, **options)
-    except InputError as error:
-        for name in {finding.subject.rpartition(":")[0] for finding in error.report.findings}:
-            if not name or os.path.realpath(name) in files.contents:
-                respell_conda_lines(files.text(name)) if name else [*map(respell_conda_lines, files.texts.values())]
-        if not files.hunks():
-            raise
-        spec = _as_edited(source, files, files.edited(), options)
-    if not isinstance(source, str):
-        return spec, files, files.texts[None]
-    assert spec.path
-    is_named = os.path.realpath(source) == os.path.realpath(spec.path)
-    return spec, files, files.text(source if is_named else os.path.relpath(spec.path))
-
-
-def _as_edited(source: str | tuple[str, ...], files: Files, results: dict[str, bytes], options: SpecOptions) -> Spec:
-    with holding(files.contents | results):
-        return read_spec(
-            source if isinstance(source, str) else files.texts[None].data().decode().split("\n"), **options
-        )
-
-
 def _finished(job: Job, attempt: Attempt, trials: int) -> Report:
     state, files = attempt.state, job.files
     assert state.at
@@ -190,10 +161,10 @@ def _finished(job: Job, attempt: Attempt, trials: int) -> Report:
     is_moved = job.output and not job.spec.folder and os.path.realpath(job.output) not in own
     options = {
         **job.options,
-        **{key: [*as_strings(job.options.get(key)), *values] for key, values in _spec_flags(flags)},
+        **{key: [*as_strings(cast(Any, job.options.get(key))), *values] for key, values in _spec_flags(flags)},
     }
     source, texts = (job.output, results) if is_moved and job.output else (job.source, files.edited())
-    written = as_if_rebuilt(_as_edited(source, files, texts, cast(SpecOptions, options)), state.draft)
+    written = as_if_rebuilt(read_edited(source, files, texts, cast(SpecOptions, options)), state.draft)
     logger.info("Building and running the result, as it is written", extra={"lasting": True})
     _prove(
         written, {**job.ensure, "python": attempt.asked, "with_packages": flags.with_packages}, state.outcome.imported

@@ -196,7 +196,7 @@ class Search:
             draft = self._fewest(cured.draft, settled, watched)
             for step in [step for step in draft.steps if isinstance(step, Limit) and step not in settled]:
                 draft = self._loosened(draft, step, watched)
-            smaller = self._try(draft)
+            smaller = self._probe(draft, watched if watched == cured.outcome.passed else ())
             if smaller.outcome.runs:
                 return smaller
             if watched == cured.outcome.passed & self._failed:
@@ -242,16 +242,34 @@ class Search:
         failures = {failing: without}
 
         def works(version: Version) -> bool:
-            state = self._probe(to(f"{operator}{version}"), watched)
-            failures[version] = state
-            return state.outcome.runs
+            failures[version] = self._probe(to(f"{operator}{version}"), watched)
+            return failures[version].outcome.runs
 
-        count = shrinking.furthest(between, works)
+        count = None
+        # Reading wheels shows where a name went, which saves the trials of a search.
+        while count is None and working < failing and (gone := self._removal(failures[failing], name)):
+            if not working < gone <= failing:
+                break
+            failures[gone], failing = failures[failing], gone
+            between = [version for version in between if version < gone]
+            if not between or works(between[-1]):
+                count = len(between)
+            else:
+                failing = between.pop()
+        count = shrinking.furthest(between, works) if count is None else count
         last, first_bad = [working, *between][count], [*between, failing][count]
-        why = _broken_by(limit, first_bad, failures.get(first_bad, without)) if limit.soft else limit.why
+        why = _broken_by(limit, first_bad, failures.get(first_bad, without))
         if without.draft.is_pinned(name):
             return to(f"=={last}", why)
         return to(f">={last}" if working > failing else shrinking.below(first_bad, last), why)
+
+    def _removal(self, state: State, name: str) -> Version | None:
+        """The release of a package that took away what the first fault of `state` needs."""
+        cause = state.outcome.faults[0].cause
+        if state.at is None or cause is None or cause.sought is None or cause.culprit != name:
+            return None
+        (cause,) = dated([cause], state.draft.spec.indexes, _PATIENCE_SECONDS)
+        return Version(cause.facts["removed"]) if "removed" in cause.facts else None
 
 
 def _is_progress(before: Outcome, after: Outcome, *, lenient: bool) -> bool:
@@ -259,6 +277,8 @@ def _is_progress(before: Outcome, after: Outcome, *, lenient: bool) -> bool:
     if after.stage != before.stage:
         return after.stage > before.stage or (lenient and after.stage is Stage.BUILD)
     gone = {fault.signature for fault in before.faults} - {fault.signature for fault in after.faults}
+    if any(fault.cause is None and fault.check == old.check for fault in after.faults for old in before.faults):
+        gone = {signature for signature in gone if signature[0] not in {fault.check for fault in after.faults}}
     hidden = any(fault.check.action == "import" for fault in after.faults) and before.faults[0].check.action == "run"
     return bool(gone) and (lenient or not (hidden or any(fault.check in before.passed for fault in after.faults)))
 
@@ -287,7 +307,13 @@ def _needed(limit: Limit, without: State) -> str:
 
 
 def _broken_by(limit: Limit, version: Version, state: State) -> str:
-    for fault in state.outcome.faults[:1]:
-        error = fault.cause.error.partition(" (/")[0][:120] if fault.cause else ""
-        return f"{fault.check} fails with {limit.name} {version}" + (f": {error}" if error else "")
-    return limit.why
+    """Why a limit stops where it does, from the trial of the first release that fails."""
+    fault = state.outcome.faults[0]
+    cause = fault.cause
+    if cause and cause.sought and cause.user and cause.culprit == limit.name:
+        return f"{cause.user} needs {cause.sought}, which {limit.name} {version} does not have"
+    if not limit.soft and not (cause and cause.kind in (Kind.MOVED, Kind.UNKNOWN)):
+        return limit.why
+    error = cause.error.partition(" (/")[0][:120] if cause else ""
+    failing = "the smoke command" if fault.check.action == "run" else fault.check
+    return f"{failing} fails with {limit.name} {version}" + (f": {error}" if error else "")

@@ -45,7 +45,7 @@ class _Catalog(ProvidedCatalog):
         self.project: str | None = None
 
     def _list(self, name: str, version: Version | None) -> list[Release]:
-        return self._shared.releases(name, version and str(version))
+        return self._shared.releases(name, str(version) if version else None)
 
     def withheld(self, name: str) -> str | None:
         return self._shared.withheld(name)

@@ -4,11 +4,12 @@ import codecs
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from envkit._model.errors import failure
 from envkit._model.files import holding, read_bytes, write_result
-from envkit.formats.detection import LARGEST_TEXT
+from envkit.formats.detection import LARGEST_TEXT, Format, format_of
 
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
@@ -38,6 +39,10 @@ class Text:
         self.lines: list[str | None] = [*self.original]
         self._appended: list[tuple[str, str]] = []
         self._reasons: dict[int, dict[str, str]] = {}
+
+    @cached_property
+    def format(self) -> Format:
+        return format_of("\n".join(self.original), os.path.basename(self.name or ""))
 
     def line(self, number: int) -> str:
         return self.lines[number - 1] or ""
@@ -108,5 +113,5 @@ class Files:
                 message = f"{name} changed while it was being repaired, so nothing was written"
                 raise failure("file-changed", name, message, "run repair again")
         # What a file includes is there before the file names it.
-        for real, data in reversed(results.items()):
+        for real, data in reversed([*results.items()]):
             write_result(real, data)

@@ -97,8 +97,9 @@ def failed_build(error: EnvkitError) -> Fault:
     finding = error.report.findings[0]
     if error.report.exit_status != 1 or finding.code in ("disk-full", "store-unwritable", "hash-mismatch"):
         raise error
-    if isinstance(error, BuildError):
-        return Fault(Check("build", error.package or finding.subject), finding, error.cause)
+    for inner in (error, error.__context__):  # reading metadata adds a fix to the error of its build
+        if isinstance(inner, BuildError):
+            return Fault(Check("build", inner.package or finding.subject), inner.report.findings[0], inner.cause)
     return Fault(Check("build", finding.subject.partition("==")[0]), finding)
 
 
@@ -120,7 +121,7 @@ class Bench:
     ) -> Outcome:
         """Try a lock, with every check or `only` these. The same packages are never tried twice."""
         plan = make_plan(lock, spec, self._python, InstallOptions())
-        whole, partial = (plan.key(()), frozenset()), (plan.key(()), frozenset(only))
+        whole, partial = (plan.key(()),), (plan.key(()), *sorted(only))
         if known := self._outcomes.get(whole) or self._outcomes.get(partial):
             return known
         self.count += 1

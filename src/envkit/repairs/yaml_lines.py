@@ -1,6 +1,7 @@
 """Edits to an environment.yml that leave its layout alone."""
 
 import re
+from collections.abc import Sequence
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -64,19 +65,24 @@ def add_pip(text: Text, line: str, why: str) -> bool:
     return True
 
 
-def _add(text: Text, section: Node, last: list[Node], line: str, why: str) -> None:
+def _add(text: Text, section: SequenceNode, last: Sequence[Node], line: str, why: str) -> None:
+    """Add an item after `last`, or else as the first."""
     anchor = (last or section.value)[0]
-    number = anchor.start_mark.line + 1
-    if getattr(section, "flow_style", False):
-        head, bracket, tail = text.line(section.start_mark.line + 1).partition("[" if section.value else "[]")
-        text.replace(section.start_mark.line + 1, f"{head}{bracket}'{line}', {tail}", why)
+    number = (section if section.flow_style else anchor).start_mark.line + 1
+    own, *added = text.line(number).split("\n")
+    if section.flow_style:
+        brackets = text.original[number - 1][: section.start_mark.column].count("[")
+        parts = own.split("[")
+        parts[brackets + 1] = f"'{line}', {parts[brackets + 1]}"
+        lines = ["[".join(parts), *added]
+    elif (new := _dash(text, anchor) + line) in added:
+        return
     elif not last:
-        text.replace(number, f"{_dash(text, anchor)}{line}\n{text.line(number)}", why)
-    elif (new := f"{_dash(text, anchor)}{line}") not in text.line(number).split("\n"):
-        own, *added = text.line(number).split("\n")
-        text.replace(
-            number, "\n".join(filter(None, [own, new, *added] if "pip:" in "".join(added) else [own, *added, new])), why
-        )
+        lines = [new, own, *added]
+    else:  # a pip section that was added stays at the end
+        place = next((index for index, one in enumerate(added) if one.endswith("pip:")), len(added))
+        lines = [own, *added[:place], new, *added[place:]]
+    text.replace(number, "\n".join(filter(None, lines)), why)
 
 
 def _dash(text: Text, item: Node) -> str:
