@@ -1,6 +1,8 @@
 """env.tar.gz, wherever it is unpacked."""
 
+import re
 import shutil
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -8,7 +10,8 @@ import pytest
 
 from envkit import ensure_env, pack
 from tests.packs.helpers import TINY, probed, unpacked, work
-from tests.support.machine import python
+from tests.support.isolation import isolated, require_isolation
+from tests.support.machine import python, require
 from tests.support.packages import make_wheel
 
 CHILD = "import subprocess, sys; subprocess.run([sys.executable, '-Ic', 'import sys, tiny; print(sys.executable)'])"
@@ -46,3 +49,18 @@ def test_other_pythons(minor):
         assert (
             probed(folder / "bin/python").digest == probed("sh", "job.sh", "python").digest == env.fingerprint().digest
         )
+
+
+@pytest.mark.integration
+def test_an_image_has_the_same_files_and_works_read_only():
+    require(shutil.which("mksquashfs"), "squashfs-tools is not installed")
+    require_isolation()
+    options = {"find_links": make_wheel("wheels", "tiny", **TINY).parent, "no_index": True, "compile_bytecode": True}
+    for name in ("env.tar.gz", "env.sqsh", "env.sqsh"):
+        pack(["tiny"], name, **options)
+    subprocess.run(["unsquashfs", "-q", "-n", "-d", "image", "env.sqsh"], check=True)
+    subprocess.run(["diff", "-r", "--no-dereference", "image", unpacked()], check=True)
+    script = "mount --bind -o ro image /mnt; /mnt/bin/tiny; /mnt/bin/python -vc 'import tiny' 2>&1"
+    said = subprocess.check_output(isolated("sh", "-ec", script), text=True)
+    assert said.startswith("/mnt\n")
+    assert re.search(r"tiny/__pycache__/\S+ matches", said)

@@ -16,8 +16,9 @@ from installer.sources import WheelFile
 from packaging.pylock import Package
 
 from envkit._conda.installer import install_conda
+from envkit._interpreters import find_interpreter
 from envkit._model.conda import subdir_of
-from envkit._model.errors import bad_input, failure
+from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.options import SpecOptions
 from envkit._model.report import log_findings
@@ -52,7 +53,11 @@ def install_for(
     log_findings(logger, loaded.findings)
     lock, selection, version = select_for(loaded, target, python, fetch_python)
     machine, store = selection.target, Store(options.get("store"), ())
-    needs = Needs(machine.python_version if selection.conda else version, machine.system, version.patch is None)
+    needs = Needs(machine.python_version, machine.system, version.patch is None)
+    with contextlib.suppress(EnvkitError):  # a worker that has this machine's Python then has this machine's digest
+        if not selection.conda:
+            here = find_interpreter(machine.python)
+            needs = needs._replace(python=here.version, path=str(here.base_executable))
     with contextlib.ExitStack() as held:
         with store.explaining(), using_caches():
             os.makedirs(store.own(), exist_ok=True)  # the system's folder for temporary files may be small

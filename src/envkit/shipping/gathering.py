@@ -22,7 +22,7 @@ from envkit.formats.lock import Lock
 from envkit.formats.spec import Spec
 from envkit.shipping.portable.environment import Portable
 from envkit.shipping.portable.needs import Needs
-from envkit.shipping.portable.tree import Tree, is_interpreter, read_folder, read_layers
+from envkit.shipping.portable.tree import Member, Tree, is_interpreter, read_folder, read_layers
 
 logger = logging.getLogger(__name__)
 
@@ -62,14 +62,17 @@ def open_portable(
         else:
             python = python or (target and target.asked_python)
             env = held.enter_context(ensure_env(spec, python=python, fetch_python=fetch_python, **options))  # type: ignore[arg-type]
-        found, own = find_interpreter(env.python), None
+        found, asked = find_interpreter(env.python), named_version(python) if python else None
+        needs = Needs(
+            found.version, found.target.system, bool(asked and asked.patch is None), str(found.base_executable)
+        )
         with _reading():
             tree, fetched = _read(env)
-            if fetch_python and not tree.is_conda:
-                own = read_layers([fetched or held.enter_context(_fetch(found, options))])
-            asked = named_version(python) if python else None
-            needs = Needs(found.version, found.target.system, bool(asked and asked.patch is None))
-            needs = needs._replace(path=str(found.base_executable))
+            if fetch_python and not (fetched or tree.is_conda):
+                fetched = held.enter_context(contextlib.closing(_fetch(needs, options)))
+                needs = needs._replace(python=Target(fetched.details["python"]).python_version)
+                _keep_customizations(tree, found, needs.command)
+            own = read_layers([fetched]) if fetched else None
             portable = Portable(tree, needs, named, head=env, interpreter=own, bytecode=bytecode)
         yield portable
 
@@ -135,11 +138,27 @@ def _read(env: Env) -> tuple[Tree, Entry | None]:
     return read_layers(layers[is_fetched:]), layers[0] if is_fetched else None
 
 
-def _fetch(found: Interpreter, options: dict[str, Any]) -> "contextlib.closing[Entry]":
+def _fetch(needs: Needs, options: dict[str, Any]) -> Entry:
     """conda-forge's build of the very version that the environment has, which leaves its digest as it is."""
     from envkit.environments.pythons import fetched_python
     from envkit.formats.reading import read_spec
 
     spec = read_spec([], **SpecOptions(offline=bool(options.get("offline")), cert=options.get("cert")))
     store = Store(options.get("store"), options.get("shared_stores"))
-    return contextlib.closing(fetched_python(found.version, spec, store))
+    try:
+        return fetched_python(needs.python, spec, store)
+    except EnvkitError as error:
+        if not needs.any_patch or error.report.findings[0].code != "python-not-found":
+            raise
+    other = fetched_python(needs.python._replace(patch=None), spec, store)
+    logger.warning(
+        "Python %s cannot be fetched, so workers get %s and another digest", needs.python, other.details["python"]
+    )
+    return other
+
+
+def _keep_customizations(tree: Tree, python: Interpreter, library: str) -> None:
+    """Debian's Python, for one, has a sitecustomize.py. It is part of the digest, and a fetched Python has none."""
+    for name in ("sitecustomize.py", "usercustomize.py"):
+        if (path := python.base_executable.parents[1] / "lib" / library / name).is_file():
+            tree[f"{tree.site}/{name}"] = Member.at(str(path))

@@ -42,7 +42,7 @@ _CHECKED = """\
 [ "$(stat -Lc %s -- "$0")" -eq {size:<14} ] || exit
 c=hash-mismatch w='was altered or damaged; copy it again'
 [ "$(dd bs={length:<6} count=1 status=none <"$0" | tail -n +4 | sha256sum)" = "$ek_sum  -" ] || exit
-trap - 0
+trap - 0; set +euf
 {{
 {code}ek_offsets='{offsets}'
 {main}}}

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from envkit._model.errors import bad_input
 from envkit._model.text import join_words
 from envkit._store.inventory import FOLDER
 from envkit.environments.env import Env
@@ -22,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 _OWN_PYTHON = ".python"
 # These name their folder only for what the pack makes good, or for data that the system has too.
-_KNOWN_TO_MOVE = {"python", "openssl", "ncurses", "readline", "tk", "libuuid", "libxcrypt", "xz", "bzip2", "icu"}
+_KNOWN_TO_MOVE = re.compile("(lib)?python|openssl|ncurses|readline|tk|libuuid|libxcrypt|xz.*|bzip2|icu|ld_impl.*")
 
 
 class Portable:
@@ -53,6 +54,9 @@ class Portable:
         settings = tree["pyvenv.cfg"].read() if "pyvenv.cfg" in tree else b""
         self._system_site = bool(re.search(rb"(?mi)^include-system-site-packages *= *true", settings))
         if self._system_site or f"{self._site}/{BASE_PTH}" in tree:
+            if interpreter:
+                problem = "it stands on the packages of its Python, which a fetched one would not have"
+                raise bad_input(spec, problem, "leave out --fetch-python")
             logger.warning("The packages that the environment stands on cannot be moved: workers must have them")
 
         commands.remove_scaffold(tree)
@@ -85,7 +89,7 @@ class Portable:
     def layers(self) -> Sequence[Layer]:
         """The lowest first. A layer has each part that changes on its own: the Python, packages, and local code."""
         layers, tree, python = list[Layer](), self._tree, self.python
-        common = {**self._activation, f"{self._site}/__pycache__": Member(FOLDER)}
+        common = {**self._activation, self._site: Member(FOLDER)}
         lowest = self._relocation() if tree.is_conda else dict(self._venv)
         if self._interpreter:
             layers.append(Layer(self._interpreter | self._relocation(), [], python, [("spec", "a fetched Python")]))
@@ -119,7 +123,8 @@ class Portable:
             members |= commands.certificates(self._site)
         else:
             members |= commands.launcher(self._site, self._needs.variables(brings_python=False))
-        if self._conda and self._tree.is_conda and (bound := sorted(self._conda.owners - _KNOWN_TO_MOVE)):
+        owners = self._conda.owners if self._conda and self._tree.is_conda else ()
+        if bound := sorted(name for name in owners if not _KNOWN_TO_MOVE.fullmatch(name)):
             logger.warning(
                 "Programs of %s name the folder that they were installed in, and may miss their data or plug-ins in"
                 " another. Only a .sh pack can correct that",

@@ -53,7 +53,9 @@ class Layer:
         """Commands whose output changes if a file does. A worker has no `find` or `xargs` to make them."""
         paths = [p for p, member in sorted(self._members.items()) if member.kind != FOLDER and "__pycache__/" not in p]
         lines = [f"stat -c '%s %Y %a' -- {' '.join(words)}\n" for words in _batches(map(shlex.quote, paths))]
-        return "".join(lines) + (f"ls -A -- {shlex.join(self._listed)}\n" if self._listed else "")
+        for folder in map(shlex.quote, self._listed):
+            lines.append(f"""for p in {folder}/*; do [ "${{p##*/}}" = __pycache__ ] || printf '%s\\n' "$p"; done\n""")
+        return "".join(lines)
 
 
 def about(facts: Iterable[tuple[str, str]]) -> Member:
@@ -76,6 +78,7 @@ def _batches(words: Iterable[str]) -> Iterator[list[str]]:
 def with_links(own: Mapping[str, Member], shown: Mapping[str, Member], below: str) -> dict[str, Member]:
     """`own`, and a link for all else that the layer `below` shows. Only folders that both have are entered."""
     entered = {"", *(folder for path in own for folder in parents(path))}
+    entered |= {path for path, member in own.items() if member.kind == FOLDER}
     members = dict(own)
     for path, member in shown.items():
         parent, _, name = path.rpartition("/")

@@ -211,10 +211,13 @@ def is_interpreter(path: str) -> bool:
 
 def add_bytecode(tree: Tree, *, packages: bool) -> None:
     """Take along the .pyc files that there are: always the standard library's, and with `packages` all."""
-    for path, folder in [(path, one) for path, one in tree.items() if one.kind == FOLDER and path.startswith("lib/")]:
-        if packages or (tree.is_conda and "/site-packages" not in path):
-            cache = f"{tree.roots[min(folder.level, len(tree.roots) - 1)]}/{path}/__pycache__"
-            for name in sorted(os.listdir(cache)) if os.path.isdir(cache) else ():
-                code = tree.get(f"{path}/{name.partition('.')[0]}.py")
-                if name.endswith(".pyc") and code and isinstance(code.source, str):
-                    tree[f"{path}/__pycache__/{name}"] = Member("file", "", f"{cache}/{name}", code.level)
+    folders = {
+        (posixpath.dirname(path), os.path.dirname(member.source))
+        for path, member in (tree.items() if packages or tree.is_conda else ())
+        if path.endswith(".py") and isinstance(member.source, str) and (packages or "/site-packages/" not in path)
+    }
+    for path, folder in folders:
+        for name in glob.glob("__pycache__/*.pyc", root_dir=folder):
+            code = tree.get(f"{path}/{posixpath.basename(name).partition('.')[0]}.py")
+            if code and isinstance(code.source, str):
+                tree[f"{path}/{name}"] = Member("file", "", f"{folder}/{name}", code.level)
