@@ -9,8 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from envkit import InputError, list_envs, repair
+from envkit._cli.program import program
 from tests.repairs.helpers import release, removing_a_name, spec_file
 from tests.support.machine import codes, envkit
 
@@ -91,3 +93,11 @@ def test_a_stop_leaves_no_process_and_no_file(index, stop):
         assert not status.exists() or "zombie" in status.read_text()
     assert not list_envs()
     assert not [*Path(os.environ["HOME"]).glob("**/pyvenv.cfg")]
+
+
+def test_a_failed_ensure_or_explain_points_to_repair_where_that_could_help(index):
+    index.add("app", "1.0")
+    pointer = "envkit repair 'my file.txt'"
+    for arguments in (["ensure"], ["explain", "-r"]):
+        assert pointer in CliRunner().invoke(program, [*arguments, spec_file("app==2\n", "my file.txt")]).stderr
+    assert "repair" not in CliRunner().invoke(program, ["ensure", spec_file("nobody\n")]).output

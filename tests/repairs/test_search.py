@@ -222,3 +222,11 @@ def test_a_project_whose_own_metadata_repeats_the_pin_that_moves(index):
 
     assert "imported lib and mine" in report.summary
     assert 'dependencies = ["lib==1.0"]' in Path("pyproject.toml").read_text()
+
+
+@slow
+def test_of_two_releases_of_the_same_modules_one_is_kept(index):
+    for name, version in (("opencv-python", "4.6"), ("opencv-python-headless", "4.5")):
+        index.add(name, version, package=False, files={"cv2/__init__.py": f"version = {version}"})
+
+    assert lines(repair(["opencv-python", "opencv-python-headless"], **HERE)) == ["opencv-python-headless"]

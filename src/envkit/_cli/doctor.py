@@ -54,4 +54,4 @@ def doctor_command(
             index_url=index_url,
             offline=offline,
         )
-    finish(report, as_json=as_json)
+    finish(report, as_json=as_json, spec="SPEC")

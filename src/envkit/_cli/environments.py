@@ -68,7 +68,7 @@ def ensure_command(as_json: bool, **options: Any) -> None:
     """
     from envkit.environments.ensure import ensure_env
 
-    with working(as_json=as_json):
+    with working(as_json=as_json, spec=options["spec"]):
         env = ensure_env(**_arguments(**options))
     if as_json:
         show_json({"path": str(env.path), "python": str(env.python), "origin": env.origin})
@@ -90,7 +90,7 @@ def run_command(line: RunLine, inherit: tuple[str, ...], **options: Any) -> None
     from envkit._cli.process import become
     from envkit.environments.ensure import ensure_env
 
-    with working(status=REFUSED):
+    with working(status=REFUSED, spec=line.spec if isinstance(line.spec, str) else None):
         env = ensure_env(line.spec, **_arguments(**options))
         environ = env.environ(inherit=inherit)
     become(line.command(str(env.python), environ), environ, keep_open=env.lease_fds)

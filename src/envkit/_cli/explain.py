@@ -92,7 +92,8 @@ def explain_command(
             default = read.python_on(Target(platform=next(iter(platforms), ""))) if read else None
             targets = declared_targets(pythons, platforms, pip, cuda_driver, gpu, fingerprints, default_python=default)
             report = explain(read or spec, targets=targets, **options)
-    finish(report, as_json=as_json)
+    is_for_here = not (matrix or platforms or fingerprints)  # repair runs what it tries
+    finish(report, as_json=as_json, spec=(specs[0] if alone else "SPEC") if is_for_here else None)
 
 
 def _names_a_spec(line: str) -> bool:

@@ -58,10 +58,23 @@ def show_report(report: "Report", *, as_json: bool = False, to_stderr: bool = Fa
         click.echo(click.style(label, fg=colour, bold=True) + colon + rest if colour else line, err=to_stderr)
 
 
-def finish(report: "Report", *, as_json: bool) -> NoReturn:
-    """End a command whose result is a report."""
+def point_to_repair(report: "Report", spec: str) -> None:
+    """After a failure that another version or another line may cure."""
+    import shlex
+
+    from envkit._model.codes import REPAIRABLE
+
+    if any(finding.severity == "error" and finding.code in REPAIRABLE for finding in report.findings):
+        shown = "SPEC" if "://" in spec else shlex.quote(spec)
+        click.echo(printable(f"To find the smallest change that makes it run: envkit repair {shown}"), err=True)
+
+
+def finish(report: "Report", *, as_json: bool, spec: str | None = None) -> NoReturn:
+    """End a command whose result is a report. `spec` is what `repair` could be given."""
     if as_json or not _is_quiet() or any(finding.severity != "info" for finding in report.findings):
         show_report(report, as_json=as_json)
+    if spec and not as_json:
+        point_to_repair(report, spec)
     sys.exit(report.exit_status)
 
 
@@ -76,7 +89,7 @@ def end_if_silent(answers: Mapping[str, object]) -> None:
 
 
 @contextlib.contextmanager
-def working(*, as_json: bool = False, status: int | None = None) -> Iterator[None]:
+def working(*, as_json: bool = False, status: int | None = None, spec: str | None = None) -> Iterator[None]:
     """Show the library's progress during the block, and end the command if it raises an `EnvkitError`."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -100,6 +113,8 @@ def working(*, as_json: bool = False, status: int | None = None) -> Iterator[Non
         raise
     except EnvkitError as error:
         show_report(error.report, as_json=as_json, to_stderr=True)
+        if spec and not as_json:
+            point_to_repair(error.report, spec)
         sys.exit(error.report.exit_status if status is None else status)
     finally:
         logger.removeHandler(progress)

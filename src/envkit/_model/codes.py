@@ -19,6 +19,16 @@ UNDETERMINED = frozenset(
     }
 )
 
+# What another version, another line or another Python may cure.
+REPAIRABLE = frozenset(
+    {
+        *("glibc-too-old", "macos-too-old", "python-too-new", "python-too-old", "wrong-arch", "wrong-os"),
+        *("no-such-version", "local-version", "wrong-name", "stdlib-module", "freeze-artifact", "conflict"),
+        *("abi-mismatch", "package-clash", "import-failed", "dependency-unmet", "library-missing", "library-too-old"),
+        *("build-failed", "smoke-failed"),
+    }
+)
+
 CODES = (
     # No file fits
     *("pip-too-old", "pip-too-new", "glibc-too-old", "macos-too-old", "python-too-new", "python-too-old"),

@@ -2,15 +2,18 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
+from itertools import chain, combinations
 from typing import NamedTuple
 
 from packaging.version import Version
 
-from envkit._faults.causes import Kind, UsePython
+from envkit._faults import reporting
+from envkit._faults.causes import Cause, KeepOne, Kind, UsePython
+from envkit._faults.evidence import Package
 from envkit._model.errors import EnvkitError
 from envkit._model.text import join_some
 from envkit._solver import Solution, solve
+from envkit.compatibility.packages import known_twins
 from envkit.diagnosis.history import dated
 from envkit.repairs import cures, dates, shrinking
 from envkit.repairs.cures import Option
@@ -87,6 +90,8 @@ class Search:
             if error.report.findings[0].code != "hash-missing":
                 raise
             outcome = Outcome(Stage.RESOLVE, [Fault(Check("resolve", f.subject), f) for f in error.report.findings])
+        if outcome.runs and (twins := [*_twins(at, named)]):
+            outcome = dataclasses.replace(outcome, faults=twins)
         self._failed.update(fault.check for fault in outcome.faults)
         return State(draft, at, outcome)
 
@@ -281,6 +286,16 @@ def _is_progress(before: Outcome, after: Outcome, *, lenient: bool) -> bool:
         gone = {signature for signature in gone if signature[0] not in {fault.check for fault in after.faults}}
     hidden = any(fault.check.action == "import" for fault in after.faults) and before.faults[0].check.action == "run"
     return bool(gone) and (lenient or not (hidden or any(fault.check in before.passed for fault in after.faults)))
+
+
+def _twins(at: Resolved, named: Sequence[str]) -> Iterator[Fault]:
+    """Two releases of the same modules run here by the order in which envkit installs them, and with uv by chance."""
+    versions = at.versions
+    for names in combinations(sorted({*named} & versions.keys()), 2):
+        if names[1] in known_twins(names[0]) and versions[names[0]] != versions[names[1]]:
+            packages = tuple(Package(name, str(versions[name])) for name in names)
+            cause = Cause(Kind.TWINS, names[0], None, (KeepOne(names),), packages, facts={"module": "the same modules"})
+            yield Fault(Check("install", " beside ".join(names)), reporting.finding(cause), cause)
 
 
 def _is_soft(step: Step) -> bool:

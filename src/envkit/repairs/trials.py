@@ -50,7 +50,7 @@ class Stage(IntEnum):
 
 
 class Check(NamedTuple):
-    """`action` is `resolve`, `build` (a package), `import` (a module) or `run` (a command)."""
+    """`action` is `resolve`, `build` or `install` (a package), `import` (a module) or `run` (a command)."""
 
     action: str
     subject: str
