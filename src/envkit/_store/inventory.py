@@ -5,12 +5,12 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from envkit._model import caller
 
 FOLDER = "folder"
-_CHUNK = 1 << 20
+_CHUNK = 1 << 18  # which stays in the processor's cache between reading and hashing
 _BATCH = 64
 _SECOND = 10**9
 _MISSING = -1
@@ -24,7 +24,7 @@ def digest_of(*parts: object) -> str:
 
 def data_sha256(data: bytes) -> str:
     """Loading OpenSSL takes longer than CPython's own code does for all the small hashes of a reuse."""
-    if len(data) < _CHUNK // 2 and "hashlib" not in sys.modules:
+    if len(data) < 2 * _CHUNK and "hashlib" not in sys.modules:
         with contextlib.suppress(ImportError):
             return str(__import__("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256(data).hexdigest())
     import hashlib
@@ -83,19 +83,23 @@ def _is_cache(prefix: str, name: str) -> bool:
     return name == "__pycache__" or (name == "fontconfig" and prefix == "var/cache/")
 
 
-def walk(root: str, folder: str = ".") -> Iterator[str]:
+def walk(root: str, folder: str = ".") -> list[str]:
     """`folder` and everything under it but caches, relative to `root`. Links are not followed."""
-    yield folder
-    prefix = "" if folder == "." else f"{folder}/"
-    with os.scandir(f"{root}/{folder}") as listing:
-        children = sorted((child.name, child.is_dir(follow_symlinks=False)) for child in listing)
-    for name, is_folder in children:
-        if _is_cache(prefix, name):
-            continue
+    paths: list[str] = []
+    pending = [(folder, True)]
+    while pending:
+        path, is_folder = pending.pop()
+        paths.append(path)
         if is_folder:
-            yield from walk(root, prefix + name)
-        else:
-            yield prefix + name
+            prefix = "" if path == "." else f"{path}/"
+            with os.scandir(f"{root}/{path}") as listing:
+                children = [
+                    (prefix + child.name, child.is_dir(follow_symlinks=False))
+                    for child in listing
+                    if not _is_cache(prefix, child.name)
+                ]
+            pending += sorted(children, reverse=True)
+    return paths
 
 
 class Inventory:
@@ -107,14 +111,20 @@ class Inventory:
         self.size = size
 
     @classmethod
-    def take(cls, root: str) -> "Inventory":
-        paths = list(walk(root))
-        contents, stamps, sizes = zip(*_examine(root, paths), strict=True)
+    def take(cls, root: str, *, detach: bool = False) -> "Inventory":
+        """With `detach`, a file that has other hard links is replaced by a copy."""
+        paths = walk(root)
+        examined = _examine(root, paths, detach)
+        if detach:  # which has moved the folders' stamps
+            folders = [number for number, (content, _, _) in enumerate(examined) if content == FOLDER]
+            for number in folders:
+                examined[number] = _examine_one(f"{root}/{paths[number]}")
+        contents, stamps, sizes = zip(*examined, strict=True)
         return cls(dict(zip(paths, contents, strict=True)), stamps, sum(sizes))
 
     def again(self, root: str) -> "Inventory":
         """The folder as it is now. Only what is new, or has a new stamp, is read."""
-        paths, known = list(walk(root)), dict(zip(self.contents, self.stamps, strict=True))
+        paths, known = walk(root), dict(zip(self.contents, self.stamps, strict=True))
         stamps = dict(zip(paths, current_stamps(root, paths), strict=True))
         moved = [path for path in paths if not same_stamp(known.get(path, _UNSETTLED), stamps[path])]
         contents, size = {path: self.contents.get(path, "") for path in paths}, self.size
@@ -159,9 +169,11 @@ class Inventory:
         return [path for path in found if path not in self.contents]
 
 
-def _examine(root: str, paths: Sequence[str]) -> list[tuple[str, int, int]]:
+def _examine(root: str, paths: Sequence[str], detach: bool = False) -> list[tuple[str, int, int]]:
     def examine_batch(start: int) -> list[tuple[str, int, int]]:
-        return [_examine_one(f"{root}/{path}") for path in paths[start : start + _BATCH]]
+        return [examine(f"{root}/{path}") for path in paths[start : start + _BATCH]]
+
+    examine = _detaching() if detach else _examine_one
 
     if len(paths) <= _BATCH:
         return examine_batch(0)
@@ -169,6 +181,23 @@ def _examine(root: str, paths: Sequence[str]) -> list[tuple[str, int, int]]:
 
     with Pool(min(8, os.cpu_count() or 1)) as pool:
         return [result for batch in pool.map(examine_batch, range(0, len(paths), _BATCH)) for result in batch]
+
+
+def _detaching() -> Callable[[str], tuple[str, int, int]]:
+    from envkit._store.detaching import detach
+
+    def examine(path: str) -> tuple[str, int, int]:
+        status = os.lstat(path)
+        if status.st_nlink == 1 or not stat.S_ISREG(status.st_mode):
+            return _examine_one(path)
+        sha256, status = detach(path, status.st_mode)
+        return f"{_kind(status)}:{sha256}", stamp(status), status.st_size
+
+    return examine
+
+
+def _kind(status: os.stat_result) -> str:
+    return "program" if status.st_mode & stat.S_IXUSR else "file"
 
 
 def _examine_one(path: str) -> tuple[str, int, int]:
@@ -181,8 +210,7 @@ def _examine_one(path: str) -> tuple[str, int, int]:
             return f"link:{os.readlink(path)}", stamp(status), 0
         if not stat.S_ISREG(status.st_mode):
             return "special", stamp(status), 0
-        kind = "program" if status.st_mode & stat.S_IXUSR else "file"
-        return f"{kind}:{file_sha256(path)}", stamp(status), status.st_size
+        return f"{_kind(status)}:{file_sha256(path)}", stamp(status), status.st_size
     except (FileNotFoundError, NotADirectoryError):
         return "", _MISSING, 0
     except PermissionError:

@@ -23,11 +23,7 @@ _SOUND_FUSE = {"glusterfs", "ceph-fuse", "juicefs", "fuse-overlayfs", "squashfus
 
 def locks_are_local(path: str) -> bool:
     """Whether other machines may share `path` without seeing this one's locks. False where there is no mount table."""
-    try:
-        with open(_TABLE, "rb") as table:
-            text = os.fsdecode(table.read())
-    except OSError:
-        return False
+    text = _table()
     if not any(f" - {kind}" in text for kind in (*_LOCAL_WITH, *_DOUBTFUL, "fuse")):  # most machines, kept quick
         return False
     kind, options = mount_of(os.path.realpath(path), text)
@@ -35,6 +31,19 @@ def locks_are_local(path: str) -> bool:
     if family == "fuse":
         return daemon not in _SOUND_FUSE
     return kind in _DOUBTFUL or not options.isdisjoint(_LOCAL_WITH.get(kind, ()))
+
+
+def file_system(path: str) -> str:
+    """The type of the file system that `path` is on; empty where there is no mount table."""
+    return mount_of(os.path.realpath(path), _table())[0]
+
+
+def _table() -> str:
+    try:
+        with open(_TABLE, "rb") as table:
+            return os.fsdecode(table.read())
+    except OSError:
+        return ""
 
 
 def mount_of(path: str, table: str) -> tuple[str, set[str]]:

@@ -43,19 +43,26 @@ def uv_cache() -> str:
     """
     if chosen := caller.environ().get("UV_CACHE_DIR"):
         return caller.abspath(chosen)
-    if caller.environ().get(MAX_SIZE):
-        return cache_folder("uv")
-    if sys.platform == "win32":
-        usual = os.path.join(caller.environ().get("LOCALAPPDATA", ""), "uv", "cache")
-    else:
-        caches = caller.environ().get("XDG_CACHE_HOME", "")
-        usual = os.path.join(caches if os.path.isabs(caches) else os.path.join(home_folder() or "", ".cache"), "uv")
-    if os.path.isabs(usual):
+    if not caller.environ().get(MAX_SIZE) and os.path.isabs(usual := _usual_cache()):
         with contextlib.suppress(OSError):
             os.makedirs(usual, exist_ok=True)
             if os.access(usual, os.W_OK):
                 return usual
     return cache_folder("uv")
+
+
+def spare_uv_cache() -> str | None:
+    """uv's usual cache, where a budget keeps envkit from adding to it. What it holds already need not be fetched."""
+    usual, environ = _usual_cache(), caller.environ()
+    spare = environ.get(MAX_SIZE) and not environ.get("UV_CACHE_DIR") and os.path.isabs(usual)
+    return usual if spare and os.access(usual, os.W_OK) else None
+
+
+def _usual_cache() -> str:
+    if sys.platform == "win32":
+        return os.path.join(caller.environ().get("LOCALAPPDATA", ""), "uv", "cache")
+    caches = caller.environ().get("XDG_CACHE_HOME", "")
+    return os.path.join(caches if os.path.isabs(caches) else os.path.join(home_folder() or "", ".cache"), "uv")
 
 
 def uv_environment(settings: IndexSettings | None = None) -> dict[str, str]:

@@ -5,7 +5,7 @@ import dataclasses
 import glob
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import tomli_w
@@ -13,6 +13,7 @@ from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from envkit._model import caller
 from envkit._model.builds import ALL
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.events import PackageEvent, tell
@@ -20,17 +21,19 @@ from envkit._model.indexes import IndexSettings
 from envkit._model.temporary import temporary_folder
 from envkit._model.threads import Pool
 from envkit._model.urls import url_filename
-from envkit._store.caches import using_caches
+from envkit._store.caches import mark_used, using_caches
+from envkit._store.store import MAX_SIZE
 from envkit._uv import messages
 from envkit._uv.access import Access
 from envkit._uv.builds.backend import Builder, MissingModuleError, UnexplainedError, concurrent_builds
 from envkit._uv.builds.sources import Source
 from envkit._uv.builds.wheels import build
-from envkit._uv.command import run_uv, uv_environment
+from envkit._uv.command import run_uv, spare_uv_cache, uv_environment
 from envkit._uv.layout import LOCK_FILE
 from envkit._uv.messages import raise_if_disk_full
 from envkit._uv.origins import lost_label, record_origin
 from envkit._uv.progress import Downloads
+from envkit._uv.sharing import index_for_uv, unpacked_in
 
 __all__ = ["Installer", "UnexplainedError", "describe", "raise_if_disk_full", "site_packages", "source_file"]
 
@@ -102,14 +105,15 @@ class Installer:
             environ |= {"UV_CACHE_DIR": self.cache, "UV_NO_CACHE": "0"}
         with temporary_folder() as scratch, contextlib.closing(Access(self.settings)) as access:
             with Pool(_DOWNLOADS) as pool:
-                usable = [*pool.map(lambda one: _without_secrets(_bare(one), access, Path(scratch)), wheels)]
-            pylock = Pylock(lock_version=Version("1.0"), created_by="envkit", packages=usable)
-            Path(scratch, "pylock.toml").write_text(tomli_w.dumps(pylock.to_dict()), encoding="utf-8")
+                usable = [*pool.map(lambda one: _bare(_without_secrets(one, access, Path(scratch))), wheels)]
+            wanted = self._not_at_hand(usable, arguments, environ, scratch) if use_cache else usable
+            _write_pylock(wanted, scratch)
             urls = [file.url for file in map(source_file, usable) if file and file.url and not file.path]
             downloads = Downloads({one.name: wheel_name(one) or "" for one in usable})
-            while True:
+            while wanted:
                 logins = access.logins(urls)
-                command, given = (arguments, {"UV_INDEX": logins}) if logins else ([*arguments, "--no-index"], {})
+                indexes = f"{logins} {_indexes(wanted)}".strip()  # which uv does not ask, since it has the addresses
+                command, given = (arguments, {"UV_INDEX": indexes}) if indexes else ([*arguments, "--no-index"], {})
                 result = run_uv(
                     command,
                     environ | given,
@@ -129,6 +133,9 @@ class Installer:
                 error = self._explain(result.stderr, wheels, access, Path(scratch))
                 if access.logins(urls) == logins:  # or else the keyring has given a new one
                     raise error
+        if caller.environ().get(MAX_SIZE):  # so that the budget spares what is used often
+            for folder in (folder for package in wanted for folder in unpacked_in(environ["UV_CACHE_DIR"], package)):
+                mark_used(folder)
         with contextlib.suppress(FileNotFoundError):
             os.chmod(os.path.join(self.path, LOCK_FILE), 0o644)  # uv leaves it open to every user's writing
         sites = site_packages(self.path)
@@ -137,6 +144,19 @@ class Installer:
                 record_origin(sites, package)
         for wheel in wheels:
             tell(PackageEvent(wheel.name, str(wheel.version) if wheel.version else None, "installed"))
+
+    def _not_at_hand(
+        self, wheels: list[Package], arguments: Sequence[str], environ: Mapping[str, str], scratch: str
+    ) -> list[Package]:
+        """Install the wheels that the user's uv has, if its cache is not the one in use, and return the others."""
+        cache = None if self.cache else spare_uv_cache()
+        cached = [wheel for wheel in wheels if cache and wheel.index and unpacked_in(cache, wheel)]
+        if not cache or not cached:
+            return wheels
+        _write_pylock(cached, scratch)
+        command, environ = [*arguments, "--offline"], {**environ, "UV_CACHE_DIR": cache, "UV_INDEX": _indexes(cached)}
+        failed = run_uv(command, environ, cwd=scratch, timeout=self.time_left(), pass_fds=self.locks).returncode
+        return [wheel for wheel in wheels if failed or wheel not in cached]
 
     def _explain(self, output: str, packages: Sequence[Package], access: Access, scratch: Path) -> EnvkitError:
         raise_if_disk_full(output, self.path)
@@ -230,9 +250,24 @@ def _without_secrets(package: Package, access: Access, scratch: Path) -> Package
     return dataclasses.replace(package, archive=dataclasses.replace(package.archive, url=None, path=path))
 
 
+def _indexes(packages: Sequence[Package]) -> str:
+    return " ".join(dict.fromkeys(package.index for package in packages if package.index))
+
+
+def _write_pylock(packages: Sequence[Package], folder: str) -> None:
+    pylock = Pylock(lock_version=Version("1.0"), created_by="envkit", packages=packages)
+    Path(folder, "pylock.toml").write_text(tomli_w.dumps(pylock.to_dict()), encoding="utf-8")
+
+
 def _bare(package: Package) -> Package:
     """Just the file. uv refuses a version where the build label is in the file's name and not in its metadata."""
     version = None if "+" in (wheel_name(package) or "") else package.version
     return dataclasses.replace(
-        package, version=version, marker=None, dependencies=None, attestation_identities=None, tool=None
+        package,
+        version=version,
+        index=index_for_uv(package),
+        marker=None,
+        dependencies=None,
+        attestation_identities=None,
+        tool=None,
     )

@@ -8,6 +8,7 @@ from envkit._model import caller
 
 LOCK_FILE = ".lock"  # in an environment
 EDITABLE_WHEELS = "sdists-*/editable/*/*/**/*.whl"  # in its cache
+CACHED_WHEELS = ("wheels-v*/pypi/{}/{}-*", "wheels-v*/index/*/{}/{}-*")  # by name and version, links to their files
 
 
 def managed_pythons() -> Path:

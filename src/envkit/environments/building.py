@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from envkit._model.options import Supervision
 from envkit._model.releases import File
 from envkit._model.temporary import remove_tree
 from envkit._model.text import counted
+from envkit._store.detaching import is_quicker_than_copying
 from envkit._store.inventory import Inventory, walk
 from envkit._uv.installer import Installer, UnexplainedError, site_packages
 from envkit.environments.plan import Plan
@@ -35,8 +37,9 @@ def build(plan: Plan, folder: str, supervision: Supervision) -> Inventory:
     for package in plan.packages:
         tell(PackageEvent(package.name, str(package.version) if package.version else None, "planned"))
     with _at_hand(plan, folder) as (packages, cache):
-        options = plan.options
-        uv = Installer(folder, plan.settings, *supervision, options.hard_links, options.compile_bytecode, cache)
+        options, detach = plan.options, _links_first(plan, folder)
+        links = options.hard_links or detach
+        uv = Installer(folder, plan.settings, *supervision, links, options.compile_bytecode, cache)
 
         def install(*, use_cache: bool) -> set[str]:
             """Start from nothing. Returns the paths that are the back end's own."""
@@ -53,7 +56,7 @@ def build(plan: Plan, folder: str, supervision: Supervision) -> Inventory:
         except UnexplainedError:
             logger.warning("The install failed; trying again without uv's cache")
             scaffold, cached = install(use_cache=False), False
-        inventory, found = _verify(folder, packages, scaffold)
+        inventory, found = _verify(folder, packages, scaffold, detach)
 
         if cached and found.faults and not _as_published(plan, packages, found, inventory):
             logger.warning("%s; installing again without uv's cache, which may be damaged", _first_fault(found))
@@ -61,7 +64,7 @@ def build(plan: Plan, folder: str, supervision: Supervision) -> Inventory:
                 uv.install(suspects, again=True, use_cache=False)
             else:
                 scaffold = install(use_cache=False)
-            inventory, found = _verify(folder, packages, scaffold)
+            inventory, found = _verify(folder, packages, scaffold, detach)
         if found.faults:
             logger.warning("%s, and that is how it was published", _first_fault(found))
 
@@ -71,8 +74,16 @@ def build(plan: Plan, folder: str, supervision: Supervision) -> Inventory:
             logger.warning("%s ship different files under one name; the last in that list wins", names)
             for package in rivals:
                 uv.install([package], again=True)
-            inventory = Inventory.take(folder)
+            inventory = Inventory.take(folder, detach=detach)
     return inventory.again(folder) if plan.backend.finish(folder, options) else inventory
+
+
+def _links_first(plan: Plan, folder: str) -> bool:
+    """Whether uv links the files, and the check makes the copies. Nothing may run there while they are the cache's."""
+    if plan.options.hard_links or plan.options.compile_bytecode or plan.sources():
+        return False
+    parent = os.path.dirname(os.path.abspath(folder))
+    return os.path.isdir(parent) and is_quicker_than_copying(parent)
 
 
 @contextlib.contextmanager
@@ -88,10 +99,10 @@ def _at_hand(plan: Plan, folder: str) -> Iterator[tuple[Sequence[Package], str |
         )
 
 
-def _verify(folder: str, packages: Sequence[Package], scaffold: set[str]) -> tuple[Inventory, Audit]:
+def _verify(folder: str, packages: Sequence[Package], scaffold: set[str], detach: bool) -> tuple[Inventory, Audit]:
     logger.info("Checking every installed file")
     tell(PhaseEvent("verify"))
-    inventory, names = Inventory.take(folder), {package.name for package in packages}
+    inventory, names = Inventory.take(folder, detach=detach), {package.name for package in packages}
     return inventory, audit(folder, site_packages(folder), inventory, scaffold, names)
 
 
