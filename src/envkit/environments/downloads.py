@@ -1,9 +1,7 @@
 """A spec that is given by its address. A bundle is kept in the store, and fetched again only when it has changed."""
 
-import contextlib
 import itertools
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +9,7 @@ from envkit._model.files import replacing, write_atomically
 from envkit._model.secrets import storable_link
 from envkit._model.urls import is_address
 from envkit._remote import fetch, whole
+from envkit._store.caches import mark_used
 from envkit._store.inventory import digest_of
 from envkit.environments.request import Request
 from envkit.formats.detection import LARGEST_TEXT, InputFile, downloaded_input, starts_a_bundle
@@ -26,6 +25,7 @@ def downloaded(request: Request, address: str) -> Request:
     store, settings = request.store, site_spec(**request.options).indexes
     name = digest_of("download", storable_link(address))  # a signature differs every time
     copy, tag = Path(store.own("downloads", name, "job.envkit")), Path(store.own("downloads", name, "etag"))
+    mark_used(copy.parent)
     if settings.offline and copy.exists():
         return request._replace(spec=str(copy))
 
@@ -48,6 +48,4 @@ def downloaded(request: Request, address: str) -> Request:
         text = fetch(address, keep, settings, tag.read_text() if tag.exists() and copy.exists() else "")
     if text:
         return request._replace(spec=read_download(text, **request.options))
-    with contextlib.suppress(OSError):
-        os.utime(copy.parent)  # the date that `prune` goes by
     return request._replace(spec=str(copy))

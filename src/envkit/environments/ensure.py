@@ -113,23 +113,30 @@ def ensure_env(
 
 
 def _ensure(request: Request, prebuilt: StrPath | Sequence[StrPath]) -> Env:
-    if isinstance(request.spec, str) and "://" in request.spec:
-        from envkit.environments.downloads import downloaded
-
-        request = downloaded(request, request.spec)
-    candidates = [prebuilt] if isinstance(prebuilt, str | os.PathLike) else list(prebuilt)
     passed_over: Sequence[envkit.Finding] = ()
-    if candidates:
-        from envkit.environments.prebuilt import adopt
+    with contextlib.ExitStack() as download:
+        if isinstance(request.spec, str) and "://" in request.spec:
+            from envkit._store.caches import using_caches
+            from envkit.environments.downloads import downloaded
 
-        adopted, passed_over = adopt(request, candidates)
-        if adopted:
-            return adopted
-    if max_size := caller.environ().get(MAX_SIZE):
-        from envkit._store.budget import Budget
+            download.enter_context(using_caches())  # no prune takes a bundle before it is installed
+            request = downloaded(request, request.spec)
+        if candidates := [prebuilt] if isinstance(prebuilt, str | os.PathLike) else list(prebuilt):
+            from envkit.environments.prebuilt import adopt
 
-        return _handed_out(Budget(request.store, max_size).watch(lambda: _stored(request, passed_over)), request)
-    return _handed_out(_stored(request, passed_over), request)
+            adopted, passed_over = adopt(request, candidates)
+            if adopted:
+                return adopted
+
+        def find() -> Entry:
+            with download:
+                return _stored(request, passed_over)
+
+        if max_size := caller.environ().get(MAX_SIZE):
+            from envkit._store.budget import Budget
+
+            return _handed_out(Budget(request.store, max_size).watch(find), request)
+        return _handed_out(find(), request)
 
 
 def _stored(request: Request, passed_over: "Sequence[envkit.Finding]") -> Entry:
