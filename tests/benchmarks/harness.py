@@ -4,13 +4,14 @@ import os
 import statistics
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
 from uv import find_uv_bin
 
 UV = find_uv_bin()
-ENVKIT = [sys.executable, "-m", "envkit"]
+ENVKIT = [os.path.join(sysconfig.get_path("scripts"), "envkit")]
 WORKLOADS = Path(__file__).parent / "workloads"
 RESULTS = []
 

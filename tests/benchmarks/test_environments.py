@@ -26,7 +26,8 @@ class Workload:
             return env
 
     def uv_run(self):
-        run(UV, "run", "--no-project", *self.flags, "--with-requirements", self.spec, "python", "-c", "pass")
+        flags = ["--offline", "--no-project", *self.flags, "--with-requirements", self.spec]
+        run(UV, "run", *flags, "python", "-c", "pass")
 
     def uv_sync(self):
         run(UV, "pip", "sync", "--python", "peer", *self.flags[2:], "--link-mode", "copy", self.spec)
@@ -58,8 +59,8 @@ def test_reuse(ml):
     ml.uv_run()
     ml.uv_build()
     for work, ours, goal in [
-        ("Reuse in a new process, every file checked", lambda: run(sys.executable, "-c", ml.program), 1),
-        ("Reuse by `envkit run`", lambda: run(*ENVKIT, "run", ML, *ml.flags, "--", "python", "-c", "pass"), None),
+        ("Reuse in a new process, every file checked", lambda: run(sys.executable, "-c", ml.program), 0.8),
+        ("Reuse by `envkit run`", lambda: run(*ENVKIT, "run", ML, *ml.flags, "--", "python", "-c", "pass"), 1),
     ]:
         compare(work, ours, ml.uv_run, peer_name="a cached uv run", goal=goal, rounds=21)
     work = 'Reuse with verify="none" in a running process'
@@ -78,7 +79,7 @@ def test_cold_build(ml, caches):
     if caches == "full":
         build()
         ml.uv_build()
-    goal = 1.5 if caches == "empty" else None
+    goal = 1.2 if caches == "empty" else 1.3
     work = f"Cold build, {caches} caches"
     compare(work, build, ml.uv_build, peer_name="uv venv and uv pip sync", goal=goal, before=start_cold)
 
