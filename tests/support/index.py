@@ -22,9 +22,10 @@ class Index:
     `faults` maps a part of a path to a status, "stall", "cut" (half the body) or "corrupt" (other bytes).
     """
 
-    def __init__(self, folder, *, as_html=False, ranges=True, pep658=False, login=None, tls=None):
+    def __init__(self, folder, *, as_html=False, ranges=True, pep658=False, login=None, tls=None, etags=False):
         self.folder = Path(folder)
         self.as_html, self.ranges, self.pep658, self.login = as_html, ranges, pep658, login
+        self.etags = etags
         self.projects, self.faults, self.requests, self.bytes_sent = {}, {}, [], 0
         self.closing = threading.Event()
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -133,6 +134,10 @@ class _Handler(BaseHTTPRequestHandler):
         return self.reply(206, data[start : end + 1], {"Content-Range": f"bytes {start}-{end}/{len(data)}"})
 
     def reply(self, status, body=b"", headers=None):
+        if self.server.index.etags and status == 200:
+            headers = {**(headers or {}), "ETag": f'"{hashlib.sha256(body).hexdigest()}"'}
+            if self.headers["If-None-Match"] == headers["ETag"]:
+                status, body = 304, b""
         self.send_response(status)
         for name, value in {"Content-Length": str(len(body)), **(headers or {})}.items():
             self.send_header(name, value)

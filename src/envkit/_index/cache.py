@@ -7,8 +7,8 @@ import os
 import time
 import zlib
 
-from envkit._model.files import write_atomically
 from envkit._model.folders import cache_folder
+from envkit._model.temporary import temporary_name
 
 
 def _folder() -> str:
@@ -52,4 +52,11 @@ def renew(key: str) -> None:
 
 def remember(key: str, value: bytes) -> None:
     with contextlib.suppress(OSError):
-        write_atomically(_path(key), _checksum(value) + b"\n" + value)
+        folder = os.path.dirname(path := _path(key))
+        try:  # `write_atomically` cares for links and modes, which doubles the cost of a small record
+            with open(partial := os.path.join(folder, f".{temporary_name(folder)}.part"), "xb") as file:
+                file.writelines([_checksum(value), b"\n", value])
+            os.replace(partial, path)
+        except BaseException:
+            os.unlink(partial)
+            raise

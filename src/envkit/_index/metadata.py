@@ -10,7 +10,6 @@ import zlib
 from collections.abc import Collection, Iterator
 from email.parser import HeaderParser
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from packaging import requirements
@@ -24,7 +23,6 @@ from envkit._model.errors import EnvkitError, failure
 from envkit._model.files import open_local
 from envkit._model.releases import File, Metadata
 from envkit._model.spec import Parent, Requirement
-from envkit._model.temporary import temporary_folder
 from envkit._model.urls import local_path
 
 if TYPE_CHECKING:
@@ -164,12 +162,9 @@ def _tar_metadata(stream: IO[bytes]) -> str:
 
 @contextlib.contextmanager
 def downloaded(client: Client, file: File) -> Iterator[IO[bytes]]:
-    with temporary_folder() as folder:
-        path = local_path(file.url)
-        if path is None:
-            client.download(file.url, path := Path(folder, "download"), file.hashes)
-        with open_local(path) as stream:
-            yield stream
+    with contextlib.ExitStack() as stack:
+        path = local_path(file.url) or stack.enter_context(client.fetched(file))[0]
+        yield stack.enter_context(open_local(path))
 
 
 @contextlib.contextmanager

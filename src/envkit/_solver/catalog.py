@@ -8,7 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from datetime import timezone
 from functools import partial
 from pathlib import Path
@@ -29,7 +29,6 @@ from envkit._model.report import Finding
 from envkit._model.secrets import redact, storable_url
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
-from envkit._model.temporary import temporary_folder
 from envkit._model.threads import Pool
 from envkit._model.urls import Reference, local_path
 from envkit._uv.builds import metadata as sources
@@ -168,7 +167,8 @@ class Catalog:
 
     def hashed(self, files: Iterable[File]) -> list[File]:
         """The same files, each with its SHA-256, which is worked out where the listing gave none."""
-        return list(self._pool.map(lambda file: file._replace(sha256=file.sha256 or self._sha256(file)), files))
+        hashing = [(file, None if file.sha256 else self._pool.submit(self._sha256, file)) for file in files]
+        return [file._replace(sha256=sha256.result()) if sha256 else file for file, sha256 in hashing]
 
     def matching(self, files: Iterable[File], promised: Collection[str]) -> list[File]:
         """Those of `files` that have one of the `promised` hashes, such as `sha512:...`, each with its SHA-256."""
@@ -300,12 +300,12 @@ class Catalog:
         others = algorithms - {"sha256"}
 
         def compute() -> dict[str, str]:
-            with temporary_folder() as folder:
+            with ExitStack() as stack:
                 if path := local_path(file.url):
                     sha256 = checked_sha256(path, file.url, file.hashes)
                 else:
                     logger.info("Downloading %s to learn its hash", redact(file.url))
-                    sha256 = self._client.download(file.url, path := Path(folder, "download"), file.hashes)
+                    path, sha256 = stack.enter_context(self._client.fetched(file))
                 return {"sha256": sha256, **(file_hashes(path, others) if others else {})}
 
         return self._once(("hashes", file.url, others), compute)

@@ -53,6 +53,7 @@ def caches_of(store: Store) -> list[Cache]:
             Cache("shortcuts", os.path.join(root, "home"), ("*", ".*"), minor=True),
             Cache("built-wheels", os.path.join(root, "builds"), ("v1/wheels/*/*",)),
             Cache("wheels", os.path.join(root, "uv"), ("archive-v*/*", "[!a]*-v[0-9]*"), lock=".lock"),
+            Cache("wheels", os.path.join(root, "files-1")),
             Cache("conda-packages", os.path.join(default_store(), "conda-1")),
         ]
     return found

@@ -13,6 +13,7 @@ from packaging.pylock import Package, PackageArchive, PackageSdist, PackageWheel
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from envkit._index.kept import kept_file
 from envkit._model import caller
 from envkit._model.builds import ALL
 from envkit._model.errors import EnvkitError, failure
@@ -105,7 +106,7 @@ class Installer:
             environ |= {"UV_CACHE_DIR": self.cache, "UV_NO_CACHE": "0"}
         with temporary_folder() as scratch, contextlib.closing(Access(self.settings)) as access:
             with Pool(_DOWNLOADS) as pool:
-                usable = [*pool.map(lambda one: _bare(_without_secrets(one, access, Path(scratch))), wheels)]
+                usable = [*pool.map(lambda one: _bare(_local_copy(one, access, Path(scratch))), wheels)]
             wanted = self._not_at_hand(usable, arguments, environ, scratch) if use_cache else usable
             _write_pylock(wanted, scratch)
             urls = [file.url for file in map(source_file, usable) if file and file.url and not file.path]
@@ -238,12 +239,15 @@ def _against_environment(packages: list[Package], builder: Builder) -> Iterator[
             yield package, wheel
 
 
-def _without_secrets(package: Package, access: Access, scratch: Path) -> Package:
-    """The package with a local copy in place of a file whose address is itself secret."""
+def _local_copy(package: Package, access: Access, scratch: Path) -> Package:
+    """The package with a local copy in place of a file that was downloaded already, or whose address is secret."""
     file = source_file(package)
-    if file is None or file.url is None or file.path or not access.is_secret(file.url):
+    if file is None or file.url is None or file.path:
         return package
-    path = str(access.download(file.url, file.hashes, scratch / package.name))
+    kept = kept_file(file.hashes.get("sha256"), url_filename(file.url))
+    if not (kept or access.is_secret(file.url)):
+        return package
+    path = str(kept or access.download(file.url, file.hashes, scratch / package.name))
     if package.wheels:
         return dataclasses.replace(package, wheels=[dataclasses.replace(package.wheels[0], url=None, path=path)])
     assert package.archive
