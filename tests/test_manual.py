@@ -6,6 +6,7 @@ import inspect
 import json
 import pkgutil
 import re
+import shlex
 import subprocess
 import sysconfig
 import typing
@@ -13,6 +14,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import envkit
 from envkit._cli.program import program
@@ -118,7 +120,19 @@ def test_the_reference_lists_every_command_with_its_flags():
     for name, row in rows.items():
         listed = re.findall(r"--[a-z0-9-]+", re.sub("[A-Z]+", lambda group: groups[group[0]], row))
         offered = [flag for option in program.get_command(None, name).params for flag in option.opts if "--" in flag]
-        assert sorted(listed) == sorted(offered), name
+        assert sorted([*listed, "--quiet"]) == sorted(offered), name
+
+
+@pytest.mark.parametrize("name", program.list_commands(None))
+def test_a_commands_help_opens_with_an_example_that_it_takes(name):
+    command = program.get_command(None, name)
+    lines = CliRunner().invoke(program, [name, "--help"], terminal_width=80).output.splitlines()
+    assert lines[1].strip() == command.examples[0]
+    assert "Output:" in lines
+    assert max(map(len, lines)) <= 80
+    for example in (shlex.split(one) for one in command.examples if one.startswith("envkit")):
+        assert example[1] == name
+        command.make_context(name, example[2:])
 
 
 def test_each_commands_summary_fits_a_line_of_80_columns():

@@ -178,3 +178,12 @@ def test_bad_arguments(options):
 
 def test_its_annotations_can_be_read():
     assert typing.get_type_hints(doctor)["offline"] is bool
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("spec", ["requirements.txt", "."])
+def test_a_spec_is_built_and_then_examined(index, spec):
+    index.add("broken", files={"broken/__init__.py": "import absent_module"})
+    Path("requirements.txt").write_text("broken")
+    result = envkit("doctor", spec, "--json")
+    assert (result.returncode, json.loads(result.stdout)["findings"][0]["code"]) == (1, "import-failed")

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from envkit._cli.command import command
 from envkit._cli.options import json_option, spec_options
 from envkit._cli.output import show_json, show_text, working
 from envkit._cli.targets import declared_targets, target_options
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from envkit._model.target import Target
 
 
-@click.command("bundle")
+@command("bundle", "envkit bundle requirements.txt -o job.envkit")
 @click.argument("spec", type=click.Path(), default=".")
 @target_options
 @click.option("-o", "--output", required=True, type=click.Path(), metavar="FILE.envkit", help="The bundle to write.")

@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
+from envkit._cli.command import command
 from envkit._cli.options import ANY_PATH, index_options, json_option
 from envkit._cli.output import show_report, working
 
 
-@click.command("capture")
+@command("capture", "envkit capture --python .venv -o pylock.toml")
 @click.option(
     "--python", type=ANY_PATH, metavar="X", help="An interpreter, environment or fingerprint (default: envkit's own)."
 )

@@ -4,12 +4,13 @@ from typing import Any
 
 import click
 
+from envkit._cli.command import command
 from envkit._cli.options import json_option, selection_options
 from envkit._cli.output import finish, working
 from envkit._cli.targets import declared_targets, target_options
 
 
-@click.command("check")
+@command("check", "envkit check pylock.toml")
 @click.argument("lock", type=click.Path(), default=".")
 @click.argument("sources", nargs=-1, type=click.Path(), metavar="[SOURCE]...")
 @target_options

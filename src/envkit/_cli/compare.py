@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from envkit._cli.command import command
 from envkit._cli.fingerprints import judging_options
 from envkit._cli.options import ANY_PATH, json_option, worker_options
 from envkit._cli.output import finish, working
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from envkit.fingerprints.probing import Answer
 
 
-@click.command("compare")
+@command("compare", "envkit compare .venv --ssh node1 --worker-python /opt/env/bin/python")
 @click.argument("expected", type=ANY_PATH)
 @click.argument("actual", nargs=-1, type=ANY_PATH)
 @worker_options

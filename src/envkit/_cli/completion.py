@@ -3,8 +3,10 @@
 import click
 from click.shell_completion import get_completion_class
 
+from envkit._cli.command import command
 
-@click.command("completion")
+
+@command("completion", 'eval "$(envkit completion bash)"')
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion_command(context: click.Context, shell: str) -> None:

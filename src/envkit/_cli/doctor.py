@@ -1,13 +1,18 @@
 """`envkit doctor`."""
 
+import contextlib
+import os
+
 import click
 
-from envkit._cli.options import ANY_PATH, json_option
+import envkit
+from envkit._cli.command import command
+from envkit._cli.options import ANY_PATH, SPEC_SUFFIXES, json_option
 from envkit._cli.output import finish, working
 
 
-@click.command("doctor")
-@click.argument("env", required=False, type=ANY_PATH)
+@command("doctor", "envkit doctor .venv", "envkit doctor requirements.txt", "envkit doctor /opt/env --ssh node1")
+@click.argument("env", required=False, type=ANY_PATH, metavar="[ENV|SPEC]")
 @click.option("--import", "imports", multiple=True, metavar="MODULE", help="Import this module too.")
 @click.option("--ssh", multiple=True, metavar="HOST", help="A worker to reach with your ssh client.")
 @click.option("--ssh-config", type=click.Path(exists=True), metavar="FILE", help="Use this in place of ~/.ssh/config.")
@@ -37,14 +42,18 @@ def doctor_command(
 
     ENV is an environment's folder or an interpreter, here or on the workers (default: the one that envkit runs in, or
     the workers' python3). The packages that nothing else requires are imported, so their code runs.
+
+    For a SPEC, such as a project's folder, its environment is built first.
     """
     from envkit.health import doctor
 
     if worker_python is not None and (env is not None or not (ssh or via)):
         raise click.UsageError("--worker-python goes with --ssh or --via, and in place of ENV")
-    with working(as_json=as_json):
+    spec = env if env and not (ssh or via) and _is_spec(env) else None
+    with working(as_json=as_json), contextlib.ExitStack() as held:
+        built = held.enter_context(envkit.ensure_env(spec, index_url=index_url, offline=offline)) if spec else None
         report = doctor(
-            worker_python or env,
+            built or worker_python or env,
             imports=imports,
             ssh=ssh,
             via=via,
@@ -54,4 +63,12 @@ def doctor_command(
             index_url=index_url,
             offline=offline,
         )
-    finish(report, as_json=as_json, spec="SPEC")
+    finish(report, as_json=as_json, spec=spec or "SPEC")
+
+
+def _is_spec(path: str) -> bool:
+    """A file that is no program, or a folder that is no environment."""
+    if os.path.isfile(path):
+        return not os.access(path, os.X_OK) or path.lower().endswith(SPEC_SUFFIXES)
+    marks = ("pyvenv.cfg", "conda-meta", "bin/python", "bin/python3", "python.exe")
+    return os.path.isdir(path) and not any(os.path.lexists(os.path.join(path, mark)) for mark in marks)

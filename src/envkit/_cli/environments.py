@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from envkit._cli.options import ANY_PATH, combined, json_option, spec_options, store_option
+from envkit._cli.command import command
+from envkit._cli.options import ANY_PATH, combined, contents_options, json_option, spec_options
 from envkit._cli.output import REFUSED, show_json, show_text, working
 from envkit._cli.run_command import RunCommand
 from envkit._cli.run_line import RunLine
@@ -14,17 +15,12 @@ _ensure_options = combined(
         "--python", type=ANY_PATH, metavar="X", help="A version, interpreter, environment's folder or fingerprint."
     ),
     click.option(
-        "--with", "with_packages", multiple=True, metavar="REQ", help="Add this requirement, and move no pin of SPEC's."
-    ),
-    click.option(
         "--base", type=ANY_PATH, metavar="ENV", help="Use this environment's packages as they are, and add the rest."
     ),
     click.option("--fetch-python", is_flag=True, help="Get a Python that the machine lacks from conda-forge."),
     click.option(
         "--prebuilt", multiple=True, type=ANY_PATH, metavar="DIR", help="Use this environment if it satisfies SPEC."
     ),
-    click.option("--smoke", multiple=True, metavar="CMD", help="A command that must succeed in the environment."),
-    click.option("--imports", is_flag=True, help="Require that the packages import, as `envkit doctor` checks."),
     click.option(
         "--verify",
         type=click.Choice(["none", "stat", "hash"]),
@@ -34,13 +30,10 @@ _ensure_options = combined(
     click.option(
         "--writable", multiple=True, metavar="PATTERN", help="Files in the environment that programs may write."
     ),
-    click.option("--refresh", is_flag=True, help="Resolve again, instead of keeping the remembered pins."),
     click.option("--no-build", is_flag=True, help="Refuse if no prebuilt or stored environment serves."),
-    click.option("--compile-bytecode", is_flag=True, help="Compile .pyc files while building."),
     click.option("--hard-links", is_flag=True, help="Link files from uv's cache, to save disk and inodes."),
-    click.option("--seed-pip", is_flag=True, help="Put pip in the environment."),
     click.option("--timeout", type=float, metavar="SECONDS", help="Give up if it is not ready by then."),
-    store_option,
+    contents_options,
     click.option(
         "--shared-store",
         "shared_stores",
@@ -56,7 +49,7 @@ def _arguments(no_build: bool, shared_stores: tuple[str, ...], **options: Any) -
     return {"build": not no_build, "shared_stores": shared_stores or None, **options}
 
 
-@click.command("ensure")
+@command("ensure", "envkit ensure requirements.txt --python 3.11")
 @click.argument("spec", type=ANY_PATH, default=".")
 @_ensure_options
 @json_option
@@ -76,7 +69,7 @@ def ensure_command(as_json: bool, **options: Any) -> None:
         show_text(env.path)
 
 
-@click.command("run", cls=RunCommand)
+@command("run", "envkit run -- pytest", "envkit run requirements.txt --python 3.11 -- python train.py", cls=RunCommand)
 @_ensure_options
 @click.option("--inherit", multiple=True, metavar="NAME", help="Let PYTHONPATH or PYTHONHOME through.")
 @click.argument("words", nargs=-1, type=ANY_PATH, metavar="[SPEC] -- COMMAND... | SCRIPT.py [ARGUMENT]...")

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from envkit._cli.options import ANY_PATH, json_option, spec_options
+from envkit._cli.command import command
+from envkit._cli.options import ANY_PATH, SPEC_SUFFIXES, json_option, spec_options
 from envkit._cli.output import finish, working
 from envkit._cli.targets import declared_targets, target_options
 from envkit._model.options import SpecOptions
@@ -15,10 +16,8 @@ from envkit._model.options import SpecOptions
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_SPEC_SUFFIXES = (".txt", ".in", ".toml", ".py", ".yml", ".yaml", ".lock")
 
-
-@click.command("explain")
+@command("explain", "envkit explain -r requirements.txt --python 3.12", "envkit explain --log failed-install.txt")
 @click.argument("lines", nargs=-1, metavar="[REQUIREMENT|WHEEL]...")
 @click.option(
     "-r",
@@ -98,8 +97,8 @@ def explain_command(
 
 def _names_a_spec(line: str) -> bool:
     if line.startswith(("https://", "http://", "s3://")):
-        return line.partition("?")[0].endswith(_SPEC_SUFFIXES)
-    return line.endswith(_SPEC_SUFFIXES) and os.path.isfile(line)
+        return line.partition("?")[0].endswith(SPEC_SUFFIXES)
+    return line.endswith(SPEC_SUFFIXES) and os.path.isfile(line)
 
 
 def _read_log(path: str) -> str:

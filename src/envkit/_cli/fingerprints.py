@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from envkit._cli.command import command
 from envkit._cli.options import ANY_PATH, combined, json_option, suggesting, worker_options
 from envkit._cli.output import end_if_silent, show_json, show_text, working
 from envkit._model.codes import CODES
@@ -33,7 +34,7 @@ judging_options = combined(
 )
 
 
-@click.command("fingerprint")
+@command("fingerprint", "envkit fingerprint --python .venv -o head.json")
 @python_option
 @quick_option
 @click.option("-o", "--output", type=ANY_PATH, metavar="FILE", help="Write the fingerprint here.")

@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
+from envkit._cli.command import command
 from envkit._cli.fingerprints import judging_options, python_option
 from envkit._cli.options import ANY_PATH
 from envkit._cli.output import REFUSED, show_report, working
 from envkit._model.errors import EnvkitError
 
 
-@click.command("guard")
+@command("guard", "envkit guard head.json --python python -- python train.py")
 @click.argument("expected", type=ANY_PATH)
 @python_option
 @judging_options

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from envkit._cli.command import command
 from envkit._cli.options import json_option, spec_options
-from envkit._cli.output import finish, quiet_option, working
+from envkit._cli.output import finish, working
 from envkit._cli.targets import declared_targets, target_options
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from envkit.locks import Lock
 
 
-@click.command("lock")
+@command("lock", "envkit lock --platform macosx_14_0_arm64 --platform manylinux_2_28_x86_64")
 @click.argument("spec", type=click.Path(), default=".")
 @target_options
 @click.option("-o", "--output", type=click.Path(), metavar="FILE", help="The lock to write (default: pylock.toml).")
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 @click.option("--allow-split", is_flag=True, help="Let targets with no version in common get different ones.")
 @click.option("--dry-run", is_flag=True, help="Only say what would change.")
 @spec_options
-@quiet_option
 @json_option
 def lock_command(
     spec: str, output: str | None, export: str | None, dry_run: bool, as_json: bool, **arguments: Any

@@ -9,6 +9,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Lets the shell complete file names, and leaves it to the library to say what is wrong with one.
 ANY_PATH = click.Path(readable=False)
+SPEC_SUFFIXES = (".txt", ".in", ".toml", ".py", ".yml", ".yaml", ".lock")
 
 
 def combined(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
@@ -29,6 +30,19 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 
 store_option = click.option(
     "--store", type=click.Path(), metavar="DIR", help="The store (default: ENVKIT_STORE, or your cache folder)."
+)
+
+# What an environment holds and must pass, for each command that builds one.
+contents_options = combined(
+    click.option(
+        "--with", "with_packages", multiple=True, metavar="REQ", help="Add this requirement, and move no pin of SPEC's."
+    ),
+    click.option("--smoke", multiple=True, metavar="CMD", help="A command that must succeed in the environment."),
+    click.option("--imports", is_flag=True, help="Require that the packages import, as `envkit doctor` checks."),
+    click.option("--refresh", is_flag=True, help="Resolve again, instead of keeping the remembered pins."),
+    click.option("--compile-bytecode", is_flag=True, help="Compile .pyc files, for a quicker first import."),
+    click.option("--seed-pip", is_flag=True, help="Put pip in the environment."),
+    store_option,
 )
 
 worker_options = combined(

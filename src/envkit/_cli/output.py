@@ -25,14 +25,8 @@ _QUIET = "envkit.quiet"
 _SEVERITY_COLOURS = {"error[": "red", "warning[": "yellow", "info[": "cyan"}
 
 
-quiet_option = click.option(
-    "-q",
-    "--quiet",
-    is_flag=True,
-    expose_value=False,
-    callback=lambda context, _option, value: context.meta.update({_QUIET: value}),
-    help="Show no progress, and no report unless it has a warning or an error.",
-)
+def note_quiet(context: click.Context, _option: click.Parameter, value: bool) -> None:
+    context.meta[_QUIET] = value
 
 
 def _is_quiet() -> bool:

@@ -4,11 +4,12 @@ from typing import Any
 
 import click
 
+from envkit._cli.command import command
 from envkit._cli.options import ANY_PATH, json_option, spec_options, store_option
 from envkit._cli.output import finish, working
 
 
-@click.command("repair")
+@command("repair", "envkit repair requirements.txt --write")
 @click.argument("spec", type=ANY_PATH, default=".")
 @click.option(
     "--python", type=ANY_PATH, metavar="X", help="Repair it for this Python (default: the one that fits best)."

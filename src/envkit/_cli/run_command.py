@@ -2,11 +2,12 @@
 
 import click
 
+from envkit._cli.command import Command
 from envkit._cli.run_line import RunLine
 from envkit.environments.scripts import SCRIPT_SUFFIXES
 
 
-class RunCommand(click.Command):
+class RunCommand(Command):
     """Passes `line`, a `RunLine`, in place of the argument `words`. Flags that envkit lacks go to a script."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

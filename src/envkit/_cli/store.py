@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from envkit._cli.command import command
 from envkit._cli.options import json_option, store_option, worker_options
 from envkit._cli.output import end_if_silent, show_json, show_text, working
 from envkit._model.text import counted
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 _caches_option = click.option("--caches", is_flag=True, help="Give the caches' rows in the JSON too.")
 
 
-@click.command("list")
+@command("list", "envkit list")
 @store_option
 @_caches_option
 @worker_options
@@ -40,7 +41,7 @@ def list_command(store: str | None, caches: bool, as_json: bool, **options: Any)
         _show(entries, f"{_total(entries)} in the store" + _cached(entries, ", and {} in caches"))
 
 
-@click.command("prune")
+@command("prune", "envkit prune --older-than 30d")
 @click.option("--older-than", metavar="AGE", help="Remove what was last used longer ago, such as 30d.")
 @click.option("--max-size", metavar="SIZE", help="Remove the least recently used, down to a size such as 50GB.")
 @click.option("--all", is_flag=True, help="Remove all that is not in use.")

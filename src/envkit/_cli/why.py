@@ -4,12 +4,13 @@ from typing import Any
 
 import click
 
+from envkit._cli.command import command
 from envkit._cli.options import ANY_PATH, json_option, spec_options
 from envkit._cli.output import finish, working
 from envkit._cli.targets import declared_targets, target_options
 
 
-@click.command("why")
+@command("why", "envkit why numpy pylock.toml")
 @click.argument("name", metavar="PACKAGE")
 @click.argument("spec", type=ANY_PATH, default=".")
 @target_options

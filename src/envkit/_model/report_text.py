@@ -42,7 +42,8 @@ def folded(findings: Findings) -> "list[envkit.Finding]":
     for finding in findings:
         cause = kept[-1] if kept and (finding.code, finding.severity) == ("source-build", "warning") else None
         if cause and (cause.subject, cause.severity) == (finding.subject, "warning") and cause.code != finding.code:
-            said = " ".join(["It will be built from source [source-build].", *finding.message.splitlines()[1:]])
+            more = (line for line in finding.evidence if line not in cause.evidence)
+            said = " ".join(["It will be built from source [source-build].", *more])
             fixes = tuple(dict.fromkeys([*cause.fixes, *finding.fixes]))
             kept[-1] = dataclasses.replace(cause, message=f"{cause.message}\n{said}", fixes=fixes)
         else:

@@ -60,7 +60,11 @@ def push(
     python: StrPath | None = None,
     fetch_python: bool = False,
     with_packages: str | Sequence[str] = (),
+    smoke: str | Sequence[str | Sequence[str]] = (),
+    imports: bool | Sequence[str] = False,
     refresh: bool = False,
+    compile_bytecode: bool = False,
+    seed_pip: bool = False,
     store: StrPath | None = None,
     worker_store: StrPath | None = None,
     worker_python: StrPath | None = None,
@@ -75,7 +79,8 @@ def push(
         spec: What `ensure_env` takes, or a working environment: its folder, its Python or an `Env`.
         ssh: Hosts to reach with your ssh client.
         via: Commands that pass standard input on to workers, such as "srun -N4".
-        python, with_packages, refresh, store: As for `ensure_env`, which builds the environment here.
+        python, with_packages, smoke, imports, refresh, compile_bytecode, seed_pip, store: As for `ensure_env`, which
+            builds the environment here.
         fetch_python: Send the Python too, from conda-forge.
         worker_store: The workers' store (default: their `ENVKIT_STORE`, or else `~/.cache/envkit`).
         worker_python: The workers' interpreter, if they are not to look for one.
@@ -102,6 +107,7 @@ def push(
     if not routes:
         raise bad_input("push", "no worker is named", "name some with --ssh HOST or --via PREFIX")
     building: dict[str, Any] = {"with_packages": with_packages, "refresh": refresh, "store": store, **options}
+    building |= {"smoke": smoke, "imports": imports, "compile_bytecode": compile_bytecode, "seed_pip": seed_pip}
     building = {name: value for name, value in building.items() if value}
     with (
         open_portable(spec, python=python, fetch_python=fetch_python, **building) as portable,
