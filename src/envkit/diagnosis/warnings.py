@@ -51,7 +51,7 @@ def pin_warnings(problem: Problem) -> Iterator[Finding]:
             yield Finding("dependencies-unknown", "warning", line.name or str(line), message)
         yield from _unasked_prerelease(problem, pin)
         yield from _other_build(problem, pin)
-        yield from _unknown_extras(problem, pin)
+        yield from extra_warnings(problem, pin)
 
 
 def _unasked_prerelease(problem: Problem, pin: Pin) -> Iterator[Finding]:
@@ -86,7 +86,7 @@ def _line_for(problem: Problem, name: str) -> Requirement:
     return next((line for line in problem.wanted if line.name == name), Requirement(name))
 
 
-def _unknown_extras(problem: Problem, pin: Pin) -> Iterator[Finding]:
+def extra_warnings(problem: Problem, pin: Pin) -> Iterator[Finding]:
     """An extra that the release lacks adds nothing: `jax[cuda12-pip]` gives a JAX with no CUDA."""
     asking = [line for line in pin.required_by if line.extras and (line.parent or line.applies_to(problem.target))]
     if pin.metadata is None or not asking:
