@@ -1,13 +1,16 @@
+import asyncio
 import json
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 from envkit import list_envs
 from tests.agents.helpers import family, survivors
-from tests.environments.helpers import pause, started, wait_for
+from tests.environments.helpers import pause, started, wait_for, write
 from tests.support.machine import REPOSITORY
+from tests.support.transcripts import blocks
 
 pytestmark = pytest.mark.integration
 
@@ -62,3 +65,15 @@ def test_the_agent_with_concurrent_jobs_a_cancellation_and_a_budget(index, monke
         assert agent.wait(60) == 0
     assert (status("hangs"), survivors("job")) == ("cancelled", [])
     assert [entry for entry in list_envs() if entry.in_use] == []
+
+
+def test_the_pages_examples(index, capsys):
+    index.add("alpha")
+    write("requirements.txt", "alpha\n")
+    write("train.py", "import alpha, sys; sys.exit(7)")
+    names = {}
+    for code in blocks("docs/agents.md", "python"):
+        exec(code, names)
+    assert "alpha-1.0-py3-none-any.whl: 100%" in capsys.readouterr().out
+    assert names["process"].returncode in (7, -signal.SIGTERM)
+    assert asyncio.run(names["run_job"](".")) == 7

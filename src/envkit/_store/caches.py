@@ -7,9 +7,10 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from envkit._model import caller
 from envkit._model.errors import EnvkitError
 from envkit._model.folders import cache_folder, default_store
-from envkit._model.temporary import remove_leftovers, remove_tree, temporary_name
+from envkit._model.temporary import remove_leftovers, remove_temporary, temporary_name
 from envkit._store.locking import Deadline, Locks, release
 from envkit._store.store import Store
 
@@ -77,7 +78,7 @@ def remove_part(part: Part) -> bool:
     with contextlib.suppress(OSError, EnvkitError), lock or contextlib.nullcontext(True) as free:
         if free and os.lstat(part.path).st_mtime == part.last_used:
             os.rename(part.path, aside := os.path.join(cache.folder, f".{temporary_name(cache.folder)}"))
-            remove_tree(aside)
+            remove_temporary(aside)
             if os.path.relpath(folder, cache.folder).count(os.sep) > 1:  # the folder of one source's wheels
                 with contextlib.suppress(OSError):
                     os.rmdir(folder)
@@ -138,6 +139,7 @@ def disk_use(path: str) -> int:
             status = os.lstat(path := pending.pop())
             size += max(status.st_size, getattr(status, "st_blocks", 0) * 512)
             if stat.S_ISDIR(status.st_mode):
+                caller.check()
                 pending += [f"{path}/{name}" for name in os.listdir(path)]
         except OSError:
             continue

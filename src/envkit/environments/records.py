@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from envkit._model import caller
 from envkit._store.inventory import FOLDER, Inventory
 from envkit._uv.layout import LOCK_FILE
 
@@ -59,7 +60,7 @@ def audit(
     claims: dict[str, dict[str, str | None]] = defaultdict(dict)
     for site in sites:
         prefix = os.path.relpath(site, root).replace(os.sep, "/")
-        for record in glob.glob("*.dist-info/RECORD", root_dir=site):
+        for record in caller.checking(glob.glob("*.dist-info/RECORD", root_dir=site)):
             owner = canonicalize_name(record.partition(".dist-info")[0].rpartition("-")[0])
             if owner not in installed and f"{prefix}/{record.replace(os.sep, '/')}" in scaffold:
                 continue  # conda's packages and a seeded pip have RECORDs that do not tell what they install
