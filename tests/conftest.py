@@ -47,6 +47,12 @@ def isolated_settings(request, tmp_path_factory, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def uv_settings(monkeypatch, isolated_settings):
+    """Let a uv.toml count."""
+    monkeypatch.delenv("UV_NO_CONFIG")
+
+
+@pytest.fixture
 def make_index(tmp_path_factory):
     indexes = []
 

@@ -18,6 +18,13 @@ StrPath = caller.StrPath
 MEGABYTE = 1_000_000
 MOST_KEY_PARTS = 100  # tomllib's memory grows with the square of this: 40,000 parts take 2 GB
 _LONG_KEY = rf"""(?:^|[\[{{,])[ \t]*(?:(?:[\w-]+|"(?:[^"\\]|\\.)*"|'[^']*')[ \t]*\.[ \t]*){{{MOST_KEY_PARTS}}}"""
+_SYNTAX_FIXES = {
+    "\0": "save it as UTF-8",
+    "<<<<<<<": "finish the merge: it holds git's conflict markers",
+    "```": "remove the ``` lines that came with pasted text",
+    "\xa0": "retype the no-break spaces that came with pasted text",
+    "\N{LEFT DOUBLE QUOTATION MARK}": "retype the curly quotes that came with pasted text",
+}
 _held: dict[int, dict[str, bytes]] = {}  # by thread
 
 
@@ -69,6 +76,12 @@ def read_text(path: StrPath, *, limit: int) -> str:
     return decode(read_bytes(path, limit=limit))
 
 
+def syntax_fixes(text: str) -> list[str]:
+    """The usual causes of a syntax error that `text` shows signs of. A parser says only where it stopped."""
+    uncommented = re.sub("#.*", "", text)
+    return [fix for sign, fix in _SYNTAX_FIXES.items() if sign in uncommented]
+
+
 def parse_toml(text: str, source: object) -> dict[str, Any]:
     """Read a TOML document, or raise an input error that names `source`."""
     if sys.version_info >= (3, 11):  # imported here, since a reuse reads no TOML
@@ -81,7 +94,7 @@ def parse_toml(text: str, source: object) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise bad_input(source, f"not valid TOML: {error}") from None
+        raise bad_input(source, f"not valid TOML: {error}", *syntax_fixes(text)) from None
 
 
 @contextlib.contextmanager

@@ -21,8 +21,9 @@ class Export(NamedTuple):
 
     @property
     def is_uvs_own_limit(self) -> bool:
-        """uv would download each file that has no hash, for every platform; and it reads no text but UTF-8."""
-        return any(words in self.refusal for words in ("connectivity is disabled", "Failed to download", "valid UTF-8"))
+        """uv would download each file that has no hash, for every platform; and it reads only plain UTF-8."""
+        signs = ("connectivity is disabled", "Failed to download", "valid UTF-8", "carriage return must be followed")
+        return any(words in self.refusal for words in signs)
 
 
 def export_lock(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from envkit._model import caller
+from envkit._model.errors import bad_input
 from envkit._model.files import MEGABYTE, StrPath, decode, not_replaceable, read_text
 from envkit._model.secrets import redact
 from envkit._model.urls import is_address, url_filename
@@ -68,6 +69,11 @@ _BY_NAME = {
     "pipfile.lock": Format.PIPFILE_LOCK,
     "pixi.toml": Format.PIXI,
     "pixi.lock": Format.PIXI_LOCK,
+}
+_NO_SPECS = {
+    Format.BUNDLE: ("a bundle, which only ensure and run take", "name the spec or the lock that it was made from"),
+    Format.FINGERPRINT: ("JSON, which is no spec", "to lock what a fingerprint lists, use `envkit capture --python`"),
+    Format.PROGRAM: ("a program, not a spec", "to lock what an interpreter has, use `envkit capture --python`"),
 }
 
 
@@ -132,6 +138,13 @@ def _sniffed(start: bytes, path: str) -> Format | None:
     return {".envkit": Format.BUNDLE, ".json": Format.FINGERPRINT}.get(os.path.splitext(path)[1].lower())
 
 
+def require_spec(file: InputFile) -> InputFile:
+    """Return the file, or raise an `InputError` if it is of a kind that no module reads as a spec or a lock."""
+    if file.format in _NO_SPECS:
+        raise bad_input(file.name, *_NO_SPECS[file.format])
+    return file
+
+
 def require_replaceable(path: StrPath, format: Format, kind: str) -> None:
     """Raise an `InputError` if writing a text of `format`, called `kind`, would destroy a file of another format."""
     if not os.path.isfile(path) or not os.path.getsize(path):
@@ -169,7 +182,7 @@ def format_of(text: str, filename: str) -> Format:
         return Format.SCRIPT
     if lines.lstrip().startswith("{") and '"_meta"' in text:
         return Format.PIPFILE_LOCK
-    if has(r"(?i: *@EXPLICIT) *\n| *(\S+::)?python ?= ?\d[\w.]* ?= ?\w"):
+    if has(r"(?i:[^\S\n]*(@EXPLICIT[^\S\n]*\n|(\S+::)?python ?= ?\d[\w.]* ?= ?\w))"):
         return Format.CONDA_LIST
     if has("environments *:") and has("version *:"):
         return Format.PIXI_LOCK

@@ -1,5 +1,6 @@
 """Choosing among a folder's files as the project's own tool would, and noticing a lock that lies unused."""
 
+import contextlib
 import logging
 import os
 import re
@@ -18,7 +19,7 @@ from envkit._model.report import Finding
 from envkit._model.spec import Requirement
 from envkit._model.text import join_words
 from envkit.formats.commands import argument, shown
-from envkit.formats.detection import LARGEST_TEXT, open_input
+from envkit.formats.detection import LARGEST_TEXT, open_input, require_spec
 from envkit.formats.document import Document
 from envkit.formats.lock import Lock
 from envkit.formats.requirements_txt import Problems, Reader, Source
@@ -56,7 +57,8 @@ TOOLS = (
 SETUP_FILES = ("setup.py", "setup.cfg")
 
 _UNREAD_LOCKS = {"pdm.lock": "pdm export -f pylock -o pylock.toml", "requirements.lock": ""}
-_SETUP_SECTION = re.compile(r"^\[(metadata|options)\]", re.MULTILINE)
+_SETUP_SECTION = re.compile(r"^[ \t]*\[(metadata|options)\]", re.MULTILINE)
+_NEAR_NAME = re.compile(r"(?i).*requirement.*\.(txt|in)|env.*\.ya?ml|pipfile(\.lock)?")
 _ROOT_MARKS = (PYPROJECT, "Pipfile", "pixi.toml")  # what the tools look for above the working folder
 _NAMES = (PYPROJECT, *SETUP_FILES, *(name for tool in TOOLS for name in (tool.lock, *tool.specs)), *_UNREAD_LOCKS)
 
@@ -198,7 +200,7 @@ def _agreed_spec(specs: Sequence[Choice]) -> Choice:
 
 
 def _asked_for(path: Path) -> dict[str, Requirement]:
-    reader, file = Reader(Variables(), Problems(), None, offline=True), open_input(shown(path))
+    reader, file = Reader(Variables(), Problems(), None, offline=True), require_spec(open_input(shown(path)))
     if file.format.is_lock:
         return {name: Requirement(name) for name in Lock.parse(file).pins}
     try:
@@ -231,6 +233,13 @@ def _disagreement(first: Choice, second: Choice, how: str) -> Exception:
 
 def _empty(path: Path) -> Exception:
     fix = "name a requirements file, a lock or the folder of a project"
+    if os.path.isfile(path / PYPROJECT):
+        return bad_input(
+            shown(path), "its pyproject.toml has no [project] table, and no other file lists packages", fix
+        )
+    with contextlib.suppress(OSError):  # such as Requirements.txt, or requirements-gpu.txt
+        if near := sorted(name for name in os.listdir(path) if _NEAR_NAME.fullmatch(name)):
+            fix = f"name the file that you mean: {join_words([argument(path / name) for name in near[:5]], 'or')}"
     return bad_input(shown(path), "the folder has no lock, pyproject.toml, requirements.txt or other such file", fix)
 
 

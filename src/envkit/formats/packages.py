@@ -21,6 +21,8 @@ from envkit._model.urls import Reference, url_filename
 Source = TypeVar("Source", bound=Any)
 Edges = Mapping[str, Sequence[Requirement]]
 
+_NAME = re.compile(r"[\w.-]+", re.ASCII)
+
 
 @dataclass(frozen=True, eq=False)
 class LockedPackage:
@@ -42,6 +44,8 @@ class LockedPackage:
 
     @classmethod
     def of(cls, entry: Package, base: Path, requires: Edges) -> "LockedPackage":
+        if not _NAME.fullmatch(entry.name):
+            raise ValueError(f"{entry.name[:80]!r} is not a package's name")
         python = str(entry.requires_python or "") or None
         named = [(wheel.filename, wheel.hashes) for wheel in entry.wheels or ()]
         named += [(entry.sdist.filename, entry.sdist.hashes)] if entry.sdist else []

@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from envkit._model import caller
 from envkit._model.errors import bad_input
+from envkit._model.files import syntax_fixes
 from envkit._model.indexes import Index, default_index
 from envkit._model.secrets import storable_url
 from envkit._model.spec import Requirement
@@ -51,8 +52,14 @@ _NAME_PATTERNS = {
 
 
 def read_lock(file: InputFile) -> Lock:
-    data = json.loads(file.text)
+    try:
+        data = json.loads(file.text)
+    except json.JSONDecodeError as error:
+        fixes = syntax_fixes(file.text) or ["restore it from version control, or lock again"]
+        raise bad_input(f"{file.name}:{error.lineno}", f"not valid JSON: {error.msg}", *fixes) from None
     meta, pipfile = data.pop("_meta"), file.path.with_name("Pipfile")
+    if not isinstance(meta.get("pipfile-spec", _FORMAT), int):
+        raise ValueError("pipfile-spec is not a whole number")
     if meta.get("pipfile-spec", _FORMAT) > _FORMAT:
         problem = f"its format is version {meta['pipfile-spec']}, and envkit reads up to version {_FORMAT}"
         raise bad_input(file.name, problem, "upgrade envkit")

@@ -11,7 +11,7 @@ from envkit._model.errors import bad_input
 from envkit._model.spec import Requirement
 from envkit._model.text import join_words
 from envkit.formats.commands import shown
-from envkit.formats.detection import Format, InputFile, open_input
+from envkit.formats.detection import Format, InputFile, open_input, require_spec
 from envkit.formats.document import Document
 from envkit.formats.folder import PIP, SETUP_FILES, UV, Choice, Folder, unread_locks
 from envkit.formats.lock import EVERY, Graph, Lock
@@ -61,7 +61,9 @@ def read_project(folder: Folder, choice: Choice, parts: Parts, reader: Reader, v
         spec = _from_sources(folder, choice, parts, reader)
         if choice.tool.table == "poetry":
             spec = dataclasses.replace(spec, site_files=(*spec.site_files, *read_poetry_config(folder.path, reader)))
-    elif (file := open_input(shown(choice.file))).format is Format.PYPROJECT and choice.tool.table == "pixi":
+    elif (
+        file := require_spec(open_input(shown(choice.file)))
+    ).format is Format.PYPROJECT and choice.tool.table == "pixi":
         spec = _from_file(file._replace(format=Format.PIXI), folder, choice, parts, reader)
     elif file.format.is_lock:
         spec = _from_lock(file, folder, choice, parts, reader)

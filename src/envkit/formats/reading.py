@@ -20,7 +20,7 @@ from envkit._model.overrides import replaced
 from envkit._model.secrets import is_masked, usable_url
 from envkit._model.urls import is_address
 from envkit.formats.build_settings import build_table, caller_builds, constraint_line, locked_indexes, recorded_builds
-from envkit.formats.detection import LARGEST_TEXT, Format, InputFile, open_input
+from envkit.formats.detection import LARGEST_TEXT, Format, InputFile, open_input, require_spec
 from envkit.formats.folder import CONDA, PIP, SETUP_FILES, TOOLS, UV, Choice, Folder, choose, locks_beside, unused_locks
 from envkit.formats.lock import EVERY, Lock
 from envkit.formats.locked import locked_spec
@@ -37,12 +37,6 @@ if TYPE_CHECKING:
 
 Fetch = Callable[[str, IndexSettings], bytes]
 SpecLike = StrPath | Sequence[str] | Lock | Spec
-
-_NO_SPECS = {
-    Format.BUNDLE: ("a bundle, which only ensure and run take", "name the spec or the lock that it was made from"),
-    Format.FINGERPRINT: ("JSON, which is no spec", "to lock what a fingerprint lists, use `envkit capture --python`"),
-    Format.PROGRAM: ("a program, not a spec", "to lock what an interpreter has, use `envkit capture --python`"),
-}
 
 
 def read_spec(spec: SpecLike, **options: Unpack[SpecOptions]) -> Spec:
@@ -268,8 +262,7 @@ def _project_at(path: Path, reader: Reader, locked: bool) -> tuple[Folder, Choic
 
 
 def _read_file(file: InputFile, reader: Reader, parts: Parts, locked: bool) -> Spec:
-    if file.format in _NO_SPECS:
-        raise bad_input(file.name, *_NO_SPECS[file.format])
+    require_spec(file)
     if file.format is Format.UV_LOCK:
         exported: Spec = file.format.module.read_project_lock(file, None, parts)
         return dataclasses.replace(exported, path=file.path)

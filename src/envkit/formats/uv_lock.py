@@ -118,6 +118,8 @@ def _command(path: Path) -> str:
 
 def read_lock(file: InputFile) -> Lock:
     data, path = lock_toml(file), file.path
+    if not isinstance(data["version"], int):
+        raise ValueError("version is not a whole number")
     if data["version"] != 1:
         problem = f"its format is version {data['version']}, and envkit reads version 1"
         raise bad_input(file.name, problem, "upgrade envkit")

@@ -9,6 +9,8 @@ Kind = Literal["not-found", "wheel", "path", "build", "unresolved", "python-rang
 
 MOST_FAILURES = 20
 _COLOUR = re.compile(r"(?:\x1b|\\x1b|\\u001b|\\033|\^\[|#033)\[[0-9;?]{0,20}[A-Za-z]")
+# What mail programs and word processors make of spaces and quotes.
+_PASTED = {"\r": "\n", "\xa0": " ", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
 _BARE_COLOUR = re.compile(r"\[(?:0|1|\d{2}(?:;\d{1,3}){0,4}|[01];\d{2})m")  # the escape is often lost in pasting
 _NAME = r"[A-Za-z0-9][\w.-]{0,100}"
 _CLAUSE = r"(?:===?|[<>]=?|[!~]=)[\w.*+!]{1,60}(?<!\.)"
@@ -69,7 +71,10 @@ class Failure(NamedTuple):
 
 
 def plain_text(text: str) -> str:
-    return _BARE_COLOUR.sub("", _COLOUR.sub("", text)).replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ")
+    text = _BARE_COLOUR.sub("", _COLOUR.sub("", text)).replace("\r\n", "\n")
+    for pasted, plain in _PASTED.items():
+        text = text.replace(pasted, plain)
+    return text
 
 
 def find_failures(log: str) -> list[Failure]:
