@@ -10,7 +10,8 @@ import pytest
 import yaml
 
 from tests.requirements.helpers import write
-from tests.support.machine import REPOSITORY, envkit
+from tests.support.machine import REPOSITORY, envkit, require
+from tests.support.transcripts import blocks
 
 HOOKS = REPOSITORY / ".pre-commit-hooks.yaml"
 
@@ -81,3 +82,11 @@ def test_the_lock_hook_mends_the_lock_and_keeps_its_pins(index, monkeypatch):
     assert (stopped.returncode, "+ new 1.0" in stopped.stdout) == (1, True)
     assert commit().returncode == 0
     assert "app-1.0" in git("show", "HEAD:pylock.toml").stdout
+
+
+def test_the_manuals_example_names_a_revision_that_has_its_hooks():
+    (source,) = yaml.safe_load(blocks("docs/parity.md", "yaml")[0])["repos"]
+    require(git("-C", REPOSITORY, "rev-parse", "--is-shallow-repository").stdout == "false\n", "no git history")
+    assert git("-C", REPOSITORY, "rev-parse", f"{source['rev']}^{{commit}}").stdout.strip() == source["rev"]
+    offered = yaml.safe_load(git("-C", REPOSITORY, "show", f"{source['rev']}:{HOOKS.name}").stdout)
+    assert {hook["id"] for hook in source["hooks"]} <= {hook["id"] for hook in offered}
