@@ -31,22 +31,25 @@ from envkit.shipping.portable.worker import shell_code
 
 logger = logging.getLogger(__name__)
 
-# The trap comes first, so that a file which ends or is garbled within these very lines is refused too.
+# The traps come first, so that a file which ends or is garbled within these very lines is refused too. A second shell
+# reads the rest: each child of this one would close the file, which is a request to a shared disk's server.
 _START = """\
 #!/bin/sh
-trap 'echo "error[$c]: $0 $w" >&2; exit 78' 0; c=download-incomplete w='is cut off, or has grown; copy it again'
+trap 'echo "error[download-incomplete]: $0 is cut off; copy it again" >&2; exit 78' 0
 ek_sum={sha256}
 """
 _CHECKED = """\
 # envkit-pack {format}: a Python environment. Run `sh THIS_FILE -- COMMAND`, or `sh THIS_FILE --help`.
+exec /bin/sh -c 'ek_end() {{ echo "error[$ek_code]: $0 $ek_said; copy it again" >&2; exit 78; }}; trap ek_end 0
+ek_code=download-incomplete ek_said="is cut off, or has grown"
 [ "$(stat -Lc %s -- "$0")" -eq {size:<14} ] || exit
-c=hash-mismatch w='was altered or damaged; copy it again'
-[ "$(dd bs={length:<6} count=1 status=none <"$0" | tail -n +4 | sha256sum)" = "$ek_sum  -" ] || exit
-trap - 0; set +euf
-{{
+ek_code=hash-mismatch ek_said="was altered or damaged"
+ek_text=$(dd if="$0" bs={length:<6} count=1 status=none | tail -n +4)
+[ "$(printf "%s\\n" "$ek_text" | sha256sum)" = "$1  -" ] || exit
+trap - 0; set +euf; shift; eval "${{ek_text#*[#]code}}"' "$0" "$ek_sum" "$@"
+#code
 {code}ek_offsets='{offsets}'
-{main}}}
-"""
+{main}"""
 
 
 def pack(
