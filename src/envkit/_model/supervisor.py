@@ -31,7 +31,7 @@ class Supervisor:
         self._telling, self._changing, self._closed = threading.Lock(), threading.Lock(), threading.Event()
         self._interrupts: dict[object, Callable[[], object]] = {}
         self._watcher: threading.Thread | None = None
-        self.threads: list[threading.Thread] = []  # that `close` waits for
+        self.endings: list[Callable[[], object]] = []  # `close` calls each, to wait for a thread or a pool
         self._stopped_at: float | None = None
         self.cancelled = False
         self.listener_error: Exception | None = None
@@ -83,8 +83,8 @@ class Supervisor:
             self._closed.set()
         if self._watcher:
             self._watcher.join()
-        while self.threads:
-            self.threads.pop().join()
+        while self.endings:
+            self.endings.pop()()
 
     def _watch(self) -> None:
         while not self.must_stop():

@@ -30,7 +30,7 @@ def temporary_folder(inside: "str | os.PathLike[str] | None" = None) -> Iterator
     """A private folder for the block, among the system's temporary files or, hidden, `inside` another."""
     import tempfile
 
-    parent = os.path.abspath(tempfile.gettempdir() if inside is None else inside)
+    parent = caller.abspath(tempfile.gettempdir() if inside is None else inside)
     folder = os.path.join(parent, ("" if inside is None else ".") + temporary_name(parent))
     os.mkdir(folder, 0o700)
     try:
@@ -99,7 +99,7 @@ def remove_tree(path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
         return
-    if supervisor := caller.current().supervisor:
+    if (supervisor := caller.current().supervisor) and os.name != "nt":  # where a walk would follow junctions
         for folder, _, _ in os.walk(path, topdown=False):
             if supervisor.is_overdue():
                 raise Stopped

@@ -15,12 +15,12 @@ Result = TypeVar("Result")
 
 
 class Pool(ThreadPoolExecutor):
-    """Use it in place of `ThreadPoolExecutor`, and shut it down before the call ends."""
+    """A `ThreadPoolExecutor` that starts no more work once its call has to stop, and that ends with that call."""
 
     def __init__(self, workers: int) -> None:
-        supervisor = caller.current().supervisor
-        threads = supervisor.threads if supervisor else []
-        super().__init__(workers, initializer=lambda: threads.append(threading.current_thread()))
+        super().__init__(workers)
+        if supervisor := caller.current().supervisor:
+            supervisor.endings.append(self.shutdown)
 
     def submit(
         self, work: Callable[Arguments, Result], /, *arguments: Arguments.args, **options: Arguments.kwargs
@@ -42,5 +42,5 @@ def start_thread(work: Callable[..., object], *arguments: object) -> threading.T
     thread = threading.Thread(target=contextvars.copy_context().run, args=(until_stopped,), daemon=True)
     thread.start()
     if supervisor := caller.current().supervisor:
-        supervisor.threads.append(thread)
+        supervisor.endings.append(thread.join)
     return thread

@@ -91,6 +91,7 @@ def walk(root: str, folder: str = ".") -> list[str]:
         path, is_folder = pending.pop()
         paths.append(path)
         if is_folder:
+            caller.check()
             prefix = "" if path == "." else f"{path}/"
             with os.scandir(f"{root}/{path}") as listing:
                 children = [

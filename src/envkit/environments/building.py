@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.pylock import Package
 
+from envkit._model import caller
 from envkit._model.errors import EnvkitError
 from envkit._model.events import PackageEvent, PhaseEvent, tell
 from envkit._model.options import Supervision
@@ -82,7 +83,7 @@ def _links_first(plan: Plan, folder: str) -> bool:
     """Whether uv links the files, and the check makes the copies. Nothing may run there while they are the cache's."""
     if plan.options.hard_links or plan.options.compile_bytecode or plan.sources():
         return False
-    parent = os.path.dirname(os.path.abspath(folder))
+    parent = os.path.dirname(caller.abspath(folder))
     return os.path.isdir(parent) and is_quicker_than_copying(parent)
 
 

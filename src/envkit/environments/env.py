@@ -178,7 +178,7 @@ class Env:
 
         command = self._activate(command, inherit, options)
         if options.get("timeout") is None:
-            return subprocess.run(command, **options)
+            return subprocess.run(command, **options)  # noqa: TID251 - the user's own command
         from envkit._model.process import run_to_end
 
         return run_to_end(command, **options)

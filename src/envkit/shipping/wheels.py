@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from packaging.pylock import Package, PackageWheel
@@ -15,6 +14,7 @@ from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.report import Finding, Report
 from envkit._model.target import Target
+from envkit._model.threads import Pool
 from envkit._uv.builds.backend import Builder, concurrent_builds
 from envkit._uv.installer import Installer, built_package, describe, source_file, wheel_name
 from envkit._uv.venvs import create_venv
@@ -53,7 +53,7 @@ def gather_wheels(
         return _local(package, scratch / name, name)
 
     sources = [_as_it_stands(package, settings, editable) for package in packages if not wheel_name(package)]
-    with contextlib.closing(Client(settings)) as client, ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
+    with contextlib.closing(Client(settings)) as client, Pool(CONCURRENT_REQUESTS) as pool:
         wheels = list(pool.map(fetched, filter(wheel_name, packages)))
     if sources:
         wheels += _built(sources, wheels, target, Builder(python(), settings), scratch)
@@ -70,7 +70,7 @@ def _built(
 ) -> list[Package]:
     builds = builder.settings.builds
     if all(builds.recipe(one.name).isolated and one.name not in builds.isolation_optional for one in sources):
-        with ThreadPoolExecutor(concurrent_builds()) as pool:
+        with Pool(concurrent_builds()) as pool:
             built = list(pool.map(lambda package: built_package(package, builder), sources))
     else:
         venv, settings = str(scratch / "venv"), builder.settings
