@@ -47,6 +47,7 @@ def test_a_build_tells_its_phases_packages_bytes_and_output(index, caplog):
     assert events == []
 
 
+@pytest.mark.integration
 def test_a_failure_reads_the_same_whether_or_not_anyone_listens(index):
     index.add("alpha")
     index.faults["alpha-1.0"] = "corrupt"

@@ -71,6 +71,7 @@ def test_while_an_index_does_not_answer(make_index, scheme):
 
 
 @pytest.mark.parametrize("stage", ["connecting", "handshake"])
+@pytest.mark.integration
 def test_a_time_limit_while_a_server_accepts_nobody(stage):
     with contextlib.ExitStack() as sockets:
         address = sockets.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0)).getsockname()
@@ -81,6 +82,7 @@ def test_a_time_limit_while_a_server_accepts_nobody(stage):
         assert own_threads() <= threads
 
 
+@pytest.mark.integration
 def test_while_uv_downloads(index):
     index.pep658 = True
     index.add("alpha")
@@ -96,6 +98,7 @@ def test_while_uv_downloads(index):
 
 
 @pytest.mark.parametrize("phase", ["build", "smoke", "imports"])
+@pytest.mark.integration
 def test_while_a_packages_code_runs(index, phase):
     index.add("alpha", files={"alpha/__init__.py": family("pids")})
     make_project("own", "own", on_build=family("pids"))
@@ -151,6 +154,7 @@ def test_an_asynchronous_call_raises_what_a_plain_one_does():
         asyncio.run(ensure_env_async([], cancell=cancel))
 
 
+@pytest.mark.integration
 def test_what_a_stop_has_no_time_to_remove_goes_later(index, monkeypatch):
     monkeypatch.setattr("envkit._model.supervisor._TIDYING_SECONDS", -1)
     index.add("alpha")

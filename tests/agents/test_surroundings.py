@@ -1,5 +1,6 @@
 """`cwd` and `variables`. The process's own folder and variables would each give another result."""
 
+import logging
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -65,6 +66,18 @@ def test_a_calls_own_home_and_proxy(make_index, monkeypatch):
     variables = {"HOME": os.path.abspath("home"), "http_proxy": proxy.root}
     variables |= dict.fromkeys(["PIP_CONFIG_FILE", "no_proxy"])
     assert version(ensured(["alpha"], variables=variables)) == "1.0"
+
+
+@pytest.mark.integration
+def test_a_calls_own_secret_reaches_no_message_log_or_file(index, caplog):
+    caplog.set_level(logging.INFO, "envkit")
+    wheel = index.add("alpha", sdist=True, on_build="import os; print(os.environ['UV_DEFAULT_INDEX']); exit(1)")
+    token, events = "s3cr3t-0123456789", []
+    spec = [f"--index-url {index.url}?token=${{TOKEN}}", f"alpha @ {index.file_url(wheel)}?token=${{TOKEN}}"]
+    finding = refusal(spec, variables={"TOKEN": token}, on_event=events.append)
+    assert (finding.code, f"{index.url}?token=" in finding.message) == ("build-failed", True)
+    assert token not in f"{finding} {events} {caplog.text}"
+    assert files_holding(token, Path.home()) == []
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from tests.support.index import _Handler
 pytestmark = pytest.mark.timeout(100)
 
 
+@pytest.mark.integration
 def test_a_terminal_shows_a_downloads_bar_and_a_builds_output(index, monkeypatch):
     index.pep658 = True
     index.add("alpha", files={"alpha/data": os.urandom(2_000_000)})
