@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,12 +22,13 @@ from envkit.repairs.drafts import Draft, Limit
 from envkit.repairs.projects import with_computed_lines
 from envkit.repairs.pythons import Candidate, ranked_pythons
 from envkit.repairs.search import Search, State
-from envkit.repairs.solving import Solver, lacks_wheel
+from envkit.repairs.solving import Solver, compiled
 from envkit.repairs.trials import Bench
 
 logger = logging.getLogger(__name__)
 
 _MOST_PYTHONS = 3
+_OF_NO_PYTHON = ("no-such-project", "no-such-file", "smoke-failed", "library-missing", "hash-missing")
 
 
 class Attempt(NamedTuple):
@@ -108,48 +110,41 @@ class Chooser(contextlib.ExitStack):
         self._attempts.append(Attempt(Search(solver, self._benches[-1], self._moments), asked, is_fetched))
         self._attempts[-1].search.run(Draft(spec, target))
 
+    def _first(self, candidates: Sequence[Candidate]) -> Candidate:
+        """What the pins require may lack a wheel too, and only solving shows that."""
+        fitting = [one for one in candidates if not one.misfits]
+        troubles: dict[Candidate, float] = {}
+        for one in fitting if len(fitting) > 1 else ():
+            solution = self._solution(one)
+            troubles[one] = len(compiled(solution, one.target, self._listings.settings)) if solution else math.inf
+            if not troubles[one]:
+                break
+        return min(troubles, key=troubles.__getitem__, default=candidates[0])
+
     def _next(self, candidates: Sequence[Candidate]) -> Candidate | None:
         if self.best is None:
-            fewest = [one for one in candidates if one.misfits == candidates[0].misfits]
-            # What the pins require may have no wheel either, and only solving shows that.
-            troubles: dict[Candidate, int] = {}
-            for one in fewest if not candidates[0].misfits and len(fewest) > 1 else ():
-                solution = self._solution(one)
-                troubles[one] = self._compiled(solution, one.target) if solution else len(self._spec.requirements)
-                if not troubles[one]:
-                    break
-            return min(troubles, key=troubles.__getitem__, default=candidates[0])
+            return self._first(candidates)
         state, hints = self.best.state, [hint for one in self._attempts for hint in one.search.python_hints]
-        hinted = [one for one in candidates if all(one.target.python_version.full in SpecifierSet(h) for h in hints)]
+        asked_for = SpecifierSet(",".join(filter(None, hints)))
+        hinted = [one for one in candidates if hints and one.target.python_version.full in asked_for]
         if not state.outcome.runs:
-            # Another Python changes nothing for a name that no index has, or for a command that just fails.
-            is_of_no_python = all(
-                fault.finding.code in ("no-such-project", "no-such-file", "smoke-failed")
-                for fault in state.outcome.faults
-            )
-            return None if is_of_no_python else next(iter(hinted or candidates), None)
-        for one in (one for one in hinted or candidates if one.misfits < state.draft.cost.changes):
-            if (
-                hints
-                or state.draft.cost.dropped + state.draft.cost.moved > one.misfits
-                or self._keeps_bounds(one, state)
-            ):
-                return one
-        return None
+            is_of_no_python = all(fault.finding.code in _OF_NO_PYTHON for fault in state.outcome.faults)
+            return None if is_of_no_python else (hinted or candidates)[0]
+        # A name that was wrong here is wrong on every Python, while a pin that had to move may stay on another.
+        lines = [(slot.old.name, slot.new and slot.new.name) for slot in state.draft.changed if slot.old and slot.moved]
+        renamed, moved = {old for old, new in lines if old != new}, {old for old, new in lines if old == new}
+        hopeful = (one for one in hinted or candidates if len(one.misfits | renamed) < state.draft.cost.changes)
+        return next((one for one in hopeful if hinted or moved - one.misfits or self._keeps_bounds(one, state)), None)
 
     def _keeps_bounds(self, candidate: Candidate, state: State) -> bool:
         """Whether a Python that is not older than the file's time gets by itself what the cure's bounds ask for."""
         limits = [step for step in state.draft.steps if isinstance(step, Limit)]
         solution = self._solution(candidate) if limits and candidate.is_of_its_time else None
-        return bool(solution) and all(
-            solution and one.name in solution.pins and solution.pins[one.name].version in SpecifierSet(one.specifier)
-            for one in limits
+        pins = solution.pins if solution else {}
+        return bool(pins) and all(
+            one.name in pins and pins[one.name].version in SpecifierSet(one.specifier) for one in limits
         )
 
     def _solution(self, candidate: Candidate) -> Solution | None:
-        outcome = solve(self._spec, [candidate.target], self._listings.on(candidate.target))
+        outcome = solve(self._spec, [candidate.target], self._listings.on(candidate.target), explained=False)
         return outcome if isinstance(outcome, Solution) else None
-
-    def _compiled(self, solution: Solution, target: Target) -> int:
-        releases = (pin.release for pin in solution.pins.values() if pin.release)
-        return sum(lacks_wheel(release, target, self._listings.settings) for release in releases)

@@ -19,6 +19,7 @@ from envkit.formats.reading import read_spec
 from envkit.formats.settings import upload_limit
 from envkit.formats.spec import Spec
 from envkit.repairs.drafts import Limit
+from envkit.repairs.pythons import exact_pins
 from envkit.repairs.resolving import UnresolvedError, make_resolve
 from envkit.repairs.solving import Resolved, Solver
 
@@ -34,7 +35,7 @@ class Moment(NamedTuple):
 
 
 def good_moment(good: StrPath | date) -> Moment:
-    """Read `--good`: a date, a lock, a fingerprint, or what `pip freeze` wrote."""
+    """Read `--good`: a date, a lock, or what `pip freeze` wrote."""
     if isinstance(good, date) or not os.path.exists(good):
         try:
             limit = upload_limit(good if isinstance(good, date) else os.fspath(good))
@@ -58,10 +59,12 @@ def good_moment(good: StrPath | date) -> Moment:
 def own_moments(spec: Spec, listings: Catalog) -> list[Moment]:
     """When the file was last committed, and when its newest pin came out."""
     committed, days = _last_commit(spec), []
-    pins = [(line.name, version) for line in spec.requirements if (version := as_version(line.pinned_version))]
-    listings.prefetch(name for name, _ in pins)
-    for name, version in pins:
-        days += [(released(r), name) for r in listings.releases(name) if r.version == version and released(r)]
+    pins = exact_pins(spec)
+    listings.prefetch(pins, pins)
+    for name, pin in pins.items():
+        days += [
+            (released(r), name) for r in listings.releases(name, pin) if r.version == as_version(pin) and released(r)
+        ]
     moments = [Moment(f"on {committed}, at the file's last commit", committed)] if committed else []
     return moments + [Moment(f"on {day}, when {name} came out", day) for day, name in sorted(days)[-1:]]
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection
 
+from envkit._model.errors import bad_input
 from envkit._model.files import StrPath
 from envkit.repairs.texts import Files, Text
 
@@ -48,4 +49,6 @@ def copies(files: Files, main: Text, output: StrPath, included: Collection[str])
         return places[real]
 
     data = moved(main)[0]
+    for real in edited.keys() & {*included} - {*places, os.path.realpath(main.name or "")}:
+        raise bad_input(output, f"it cannot hold the change to {os.path.relpath(real)}", "pass --write")
     return {os.path.realpath(output): data, **results, **{k: v for k, v in edited.items() if k not in included}}

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from envkit._interpreters import Interpreter, find_interpreter, named_version
 from envkit._interpreters.finding import usual_interpreters
 from envkit._model.errors import EnvkitError
+from envkit._model.spec import Requirement
 from envkit._model.target import Target
 from envkit._solver.catalog import Catalog
 from envkit.compatibility.nearest import RELEASED_PYTHONS
@@ -19,17 +20,21 @@ _CURRENT_AT_ONCE = 3
 
 
 class Candidate(NamedTuple):
-    """A Python, which has to be fetched if it has no `interpreter`. At least `misfits` lines must change for it."""
+    """A Python, which has to be fetched if it has no `interpreter`. The lines of its `misfits` must change."""
 
     target: Target
     interpreter: Interpreter | None
     is_default: bool = False
     is_of_its_time: bool = False
-    misfits: int = 0
+    misfits: frozenset[str] = frozenset()
 
     @property
     def minor(self) -> str:
         return f"3.{self.target.python_version.minor}"
+
+
+def exact_pins(spec: Spec) -> dict[str, str]:
+    return {line.name: pin for line in spec.requirements if (pin := line.pinned_version)}
 
 
 def default_python(spec: Spec) -> Interpreter | None:
@@ -49,7 +54,7 @@ def ranked_pythons(spec: Spec, listings: Catalog, day: str, *, fetch: bool) -> l
     found += [Candidate(Target(f"3.{minor}"), None) for minor in sorted({*released} - here.keys()) if fetch]
     asked = named_version(spec.python) if spec.python else None
     then = asked.minor if asked else _newest_minor_on(day) if day else max(here, default=_OLDEST_MINOR)
-    listings.prefetch(line.name for line in spec.requirements if line.name and not line.url)
+    listings.prefetch((line.name for line in spec.requirements if not line.url), exact_pins(spec))
 
     def judged(one: Candidate) -> Candidate:
         is_of_its_time = one.target.python_version.minor > then - _CURRENT_AT_ONCE
@@ -57,7 +62,7 @@ def ranked_pythons(spec: Spec, listings: Catalog, day: str, *, fetch: bool) -> l
 
     def rank(one: Candidate) -> tuple[int, ...]:
         minor = one.target.python_version.minor
-        return one.misfits, not one.is_default, one.interpreter is None, abs(minor - then), minor > then
+        return len(one.misfits), not one.is_default, one.interpreter is None, abs(minor - then), minor > then
 
     return sorted((judged(one) for one in found if _is_allowed(one, spec)), key=rank)
 
@@ -73,10 +78,15 @@ def _newest_minor_on(day: str) -> int:
     return moment.year - 2011 - (moment.month < 10)
 
 
-def _misfits(spec: Spec, target: Target, listings: Catalog) -> int:
-    def fits(name: str) -> bool:
-        limits = [line for line in lines if line.name == name]
-        return any(comes_ready(one, target, listings.settings) for one in allowed(listings.releases(name), limits))
+def _misfits(spec: Spec, target: Target, listings: Catalog) -> frozenset[str]:
+    limits: dict[str, list[Requirement]] = {}
+    for line in (line for line in spec.requirements if not line.url and line.applies_to(target)):
+        limits.setdefault(line.name, []).append(line)
+    for line in (line for line in spec.constraints if line.name in limits and line.applies_to(target)):
+        limits[line.name].append(line)
 
-    lines = [line for line in (*spec.requirements, *spec.constraints) if line.applies_to(target)]
-    return sum(not fits(name) for name in {one.name for one in spec.requirements if one in lines and not one.url})
+    def fits(name: str) -> bool:
+        releases = allowed(listings.releases(name, limits[name][0].pinned_version), limits[name])
+        return any(comes_ready(release, target, listings.settings) for release in releases)
+
+    return frozenset(name for name in limits if not fits(name))

@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import os
 import shlex
+import threading
 from collections.abc import Sequence
 from datetime import date
 from typing import Any, NamedTuple, cast
@@ -99,7 +100,8 @@ def repair(
     deadline, commands, asked = Deadline(timeout), parse_smoke(smoke), None if python is None else os.fspath(python)
     chooser = None
     try:
-        with supervised(deadline, None, None), contextlib.ExitStack() as held:
+        # With a supervisor, Ctrl-C ends every program that the search has started.
+        with supervised(deadline, threading.Event(), None), contextlib.ExitStack() as held:
             moments = [] if good is None else [good_moment(good)]
             loaded, files, main = read_files(source, options)
             arguments = {"python": asked, "smoke": commands, "fetch_python": fetch_python, "store": store}

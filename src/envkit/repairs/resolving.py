@@ -1,9 +1,10 @@
 """Making a draft resolve: each round applies a typed fix for every blocker at once."""
 
+import contextlib
 import dataclasses
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from packaging.version import Version
@@ -20,9 +21,10 @@ from envkit.diagnosis.missing import PLACEHOLDERS, as_version, mistaken_name
 from envkit.diagnosis.outcome import blocker_finding
 from envkit.diagnosis.problem import Problem, Trial
 from envkit.diagnosis.unfit import pin_fixes
+from envkit.diagnosis.warnings import extra_warnings
 from envkit.repairs.conda import conda_steps
 from envkit.repairs.drafts import Draft, Limit, Put, Step
-from envkit.repairs.solving import PipPart, Resolved, Solver, lacks_wheel
+from envkit.repairs.solving import PipPart, Resolved, Solver, compiled
 
 logger = logging.getLogger(__name__)
 
@@ -147,7 +149,8 @@ def _round(draft: Draft, part: PipPart, solver: Solver, circling: bool) -> tuple
     problem = Offers.of(part)
     blockers = find_blockers(problem)
     if not blockers:
-        if steps := [*_placeholders(problem), *(with_wheels(problem, solver) if draft.steps else ())]:
+        steps = [*_placeholders(problem), *_renamed_extras(problem, draft)]
+        if steps := steps or (with_wheels(problem, solver) if draft.steps else []):
             return [], steps
         if isinstance(_solved(draft, solver), Resolved):
             return [], []
@@ -159,7 +162,7 @@ def _round(draft: Draft, part: PipPart, solver: Solver, circling: bool) -> tuple
         steps = [] if circling else _fixed(problem, blocker, finding, solver)
         if not {step.name for step in chosen} & {step.name for step in steps}:
             chosen += steps
-    return findings, chosen or [*_relaxed(problem, blockers, findings, draft)]
+    return findings, chosen or [*_relaxed(problem, blockers, findings)]
 
 
 def _fixed(problem: Offers, blocker: Blocker, finding: Finding, solver: Solver) -> list[Step]:
@@ -196,6 +199,16 @@ def _placeholders(problem: Offers) -> Iterator[Step]:
             yield from next(renamings(problem, line), ())
 
 
+def _renamed_extras(problem: Offers, draft: Draft) -> Iterator[Step]:
+    """A pin that has moved may call its extra by another name: `cuda12` for `cuda12-pip`."""
+    moved = {slot.new.name for slot in draft.changed if slot.new}
+    for pin in (pin for name, pin in problem.solution.pins.items() if name in moved):
+        for finding in extra_warnings(problem, pin):
+            for change in problem.changes(finding.fixes):
+                if all(new and len(new.extras) == len(old.extras) for old, new in change.replaced):
+                    yield from steps_of(change, f"{pin.name} {pin.version} has another name for that extra")
+
+
 def renamings(problem: Offers, line: Requirement) -> Iterator[list[Step]]:
     """Where the name tables know the line for an import's name, conda's, or no package of an index."""
     if finding := mistaken_name(problem, line):
@@ -205,13 +218,12 @@ def renamings(problem: Offers, line: Requirement) -> Iterator[list[Step]]:
 def with_wheels(problem: Offers, solver: Solver) -> list[Step]:
     """Move each pin that has wheels for other Pythons alone. The user's own go first, since the others follow them."""
     target, own, others = problem.target, list[Step](), list[Pin]()
-    for pin in problem.solution.pins.values():
-        if pin.kind == "source" and pin.release and lacks_wheel(pin.release, target, problem.catalog.settings):
-            lines = [line for line in problem.wanted if line.name == pin.name and line.specifier]
-            if lines and (new := _nearest(with_versions(lines[0], f"=={pin.version}"), problem, solver)):
-                own += steps_of(problem.replacing(lines[0], new), _no_wheel(pin, problem))
-            elif not lines:
-                others.append(pin)
+    for pin in map(problem.solution.pins.__getitem__, compiled(problem.solution, target, problem.catalog.settings)):
+        lines = [line for line in problem.wanted if line.name == pin.name and line.specifier]
+        if lines and (new := _nearest(with_versions(lines[0], f"=={pin.version}"), problem, solver)):
+            own += steps_of(problem.replacing(lines[0], new), _no_wheel(pin, problem))
+        elif not lines:
+            others.append(pin)
     return own or next((steps for pin in others for steps in wheel_options(problem, pin)), [])
 
 
@@ -226,7 +238,7 @@ def _no_wheel(pin: Pin, problem: Problem) -> str:
     return f"{pin.name} {pin.version} has no wheel for Python {problem.target.python_version._replace(patch=None)}"
 
 
-def _relaxed(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Finding], draft: Draft) -> Iterator[Step]:
+def _relaxed(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Finding]) -> Iterator[Step]:
     """Where no single move ends a conflict: free the lines in it, or else all, and let the solver keep what it can."""
     conflicts = [(b, f) for b, f in zip(blockers, findings, strict=True) if b.kind in ("clash", "unsolved", "unfit")]
     if not conflicts:
@@ -237,13 +249,14 @@ def _relaxed(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Fi
     ignored = [blocker.name for blocker in blockers if blocker.kind in ("no-project", "no-path")]
     why = reason(conflicts[0][1])
 
-    def rewritten(new: Callable[[Requirement], Requirement]) -> Offers:
-        spec = problem.spec
-        lines: Any = {key: tuple(map(new, getattr(spec, key))) for key in ("requirements", "constraints")}
-        return Offers(dataclasses.replace(spec, **lines), problem.target, problem.catalog)
+    def rewritten(new: Mapping[Requirement, Requirement]) -> Offers:
+        requirements = tuple(new.get(line, line) for line in problem.spec.requirements)
+        constraints = tuple(new.get(line, line) for line in problem.spec.constraints)
+        spec = dataclasses.replace(problem.spec, requirements=requirements, constraints=constraints)
+        return Offers(spec, problem.target, problem.catalog)
 
     for free in ([line for line in limited if line.name in involved], limited):
-        spec = rewritten(lambda line, free=free: with_versions(line, "") if line in free else line).spec  # type: ignore[misc]
+        spec = rewritten({line: with_versions(line, "") for line in free}).spec
         outcome = solve(spec, [problem.target], problem.catalog, preferred=preferred, ignore=ignored)
         if isinstance(outcome, Solution):
             break
@@ -257,7 +270,7 @@ def _relaxed(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Fi
     }
     for line in [line for line in moves if line.name in preferred and line in problem.wanted]:
         # The solver took the newest that fits, and the user's own is the nearer guess at what the code needs.
-        moved = rewritten(lambda one: moves.get(one, one))
+        moved = rewritten(moves)
         moved.solution, moved.blocked = outcome, dict.fromkeys(ignored, "no-project")
         for change in moved.changes(smallest_first(nearest_releases(moved, moves[line], preferred[line.name])))[:1]:
             if not change.added and len(change.replaced) == 1:
@@ -266,14 +279,17 @@ def _relaxed(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Fi
 
 
 def _pruned(draft: Draft, start: Draft, solver: Solver) -> Draft:
-    """Take back the moves that later rounds made needless."""
-    for name in dict.fromkeys(step.name for step in draft.steps if step not in start.steps):
-        if any("conflicts with" in step.why or "together" in step.why for step in draft.steps if step.name == name):
-            without = draft.with_steps(step for step in draft.steps if step in start.steps or step.name != name)
-            part = solver.part(without)
-            outcome = solve(part.spec, [part.target], part.reader)
-            if isinstance(outcome, Solution) and not any(
-                pin.kind == "source" for pin in [outcome.pins.get(name)] if pin
-            ):
-                draft = without if isinstance(_solved(without, solver), Resolved) else draft
+    """Take back the moves that later rounds made needless. Only a line that was sound by itself can go back."""
+    for slot in draft.changed:
+        old = slot.old
+        if not (isinstance(old, Requirement) and slot.new and slot.new.name == old.name and not old.url):
+            continue
+        without = draft.with_steps(step for step in draft.steps if step in start.steps or step.name != old.name)
+        part = solver.part(without)
+        if without == draft or not any(one.version in old.specifier for one in solver.usable(old.name, part.target)):
+            continue
+        outcome = solve(part.spec, [part.target], part.reader, explained=False)
+        if isinstance(outcome, Solution) and not compiled(outcome, part.target, part.spec.indexes):
+            with contextlib.suppress(UnresolvedError):
+                draft = make_resolve(without, solver).draft
     return draft

@@ -19,7 +19,7 @@ from envkit.repairs import cures, dates, shrinking
 from envkit.repairs.cures import Option
 from envkit.repairs.drafts import BuildLimit, Draft, Limit, Step, Unisolated
 from envkit.repairs.resolving import UnreadableError, UnresolvedError, make_resolve, prepared
-from envkit.repairs.solving import Resolved, Solver, lacks_wheel
+from envkit.repairs.solving import Resolved, Solver, compiled
 from envkit.repairs.trials import Bench, Check, Fault, Outcome, Stage, failed_build
 
 MOST_TRIALS = 40  # to find a cure; shrinking it takes what it takes
@@ -125,9 +125,11 @@ class Search:
         ]
         known = [fault for fault in distinct if fault.cause]
         causes = dated([fault.cause for fault in known if fault.cause], at.draft.spec.indexes, _PATIENCE_SECONDS)
+        minor = at.part.target.python_version.minor
         for cause in causes:
             self.python_hints += [cure.specifier for cure in cause.cures if isinstance(cure, UsePython)]
-            self.python_hints += [""] * (cause.kind in (Kind.BUILD_PYTHON_TOO_NEW, Kind.PYTHON_LACKS))
+            self.python_hints += [f"<3.{minor}"] * (cause.kind is Kind.BUILD_PYTHON_TOO_NEW)
+            self.python_hints += [f"!=3.{minor}.*"] * (cause.kind is Kind.PYTHON_LACKS)
         better = {fault.check: fault._replace(cause=cause) for fault, cause in zip(known, causes, strict=True)}
         return [better.get(fault.check, fault) for fault in distinct]
 
@@ -307,10 +309,7 @@ def _firm(step: Step) -> Step:
 
 
 def _compiles(at: Resolved) -> set[str]:
-    target, settings = at.part.target, at.part.spec.indexes
-    return {
-        name for name, pin in at.solution.pins.items() if pin.release and lacks_wheel(pin.release, target, settings)
-    }
+    return {*compiled(at.solution, at.part.target, at.part.spec.indexes)}
 
 
 def _build_words(step: BuildLimit | Unisolated) -> str:

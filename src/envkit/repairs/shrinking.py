@@ -14,12 +14,15 @@ def fewest(items: Sequence[Item], is_enough: Callable[[list[Item]], bool]) -> li
     Each needed item is found by a search for the shortest run from the start that does, so k of n take k log n tests.
     """
     needed, rest = list[Item](), list(items)
+
+    def start_is_enough(length: int) -> bool:
+        return is_enough([*needed, *rest[:length]])
+
     while rest and not is_enough(needed):
-        # The first is the likeliest by far.
-        is_first = len(rest) > 2 and not needed and is_enough(rest[:1])
-        length = 1 if is_first else _first(len(rest), lambda n, rest=rest: is_enough([*needed, *rest[:n]]))  # type: ignore[misc]
+        is_first = len(rest) > 2 and not needed and start_is_enough(1)  # which is the likeliest by far
+        length = 1 if is_first else _first(len(rest), start_is_enough)
         needed.append(rest[length - 1])
-        rest = rest[: length - 1]
+        del rest[length - 1 :]
     return needed
 
 

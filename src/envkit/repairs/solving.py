@@ -160,11 +160,16 @@ class Solver(contextlib.ExitStack):
         return [found[version] for version in sorted(found)]
 
 
+def compiled(solution: Solution, target: Target, settings: IndexSettings) -> list[str]:
+    """The chosen packages that lack a wheel."""
+    return [name for name, pin in solution.pins.items() if pin.release and _lacks_wheel(pin.release, target, settings)]
+
+
 def comes_ready(release: Release, target: Target, settings: IndexSettings) -> bool:
-    return installable(release, target, settings) and not lacks_wheel(release, target, settings)
+    return installable(release, target, settings) and not _lacks_wheel(release, target, settings)
 
 
-def lacks_wheel(release: Release, target: Target, settings: IndexSettings) -> bool:
+def _lacks_wheel(release: Release, target: Target, settings: IndexSettings) -> bool:
     """Whether it has wheels for other Pythons alone. Such source code seldom compiles for this one."""
     if has_wheel(release, target) or not settings.allows_wheels(release.name):
         return False

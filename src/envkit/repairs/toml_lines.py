@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
@@ -13,6 +15,15 @@ from envkit.repairs.texts import Text
 _TOKEN = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|#.*|\S""")
 _HEADER = re.compile(r"\s*\[\[?\s*([\w.\"' -]+?)\s*\]\]?\s*(#.*)?")
 _POETRY = "tool.poetry.dependencies"
+
+
+class _Row(NamedTuple):
+    """A line of TOML. Lines that were added share a `number`, and `part` counts them."""
+
+    number: int
+    part: int
+    table: str
+    code: str
 
 
 class _Toml:
@@ -28,60 +39,48 @@ class _Toml:
             elif self.prefix and line.rstrip() == "# ///":
                 self.last = number - 1
 
-    def rows(self) -> Iterator[tuple[int, int, str, str]]:
-        """Each line's number, its place among the lines that share that number, its table, and its text."""
+    def rows(self) -> Iterator[_Row]:
         table = ""
         for number in range(self.first, self.last + 1):
             for part, line in enumerate(self.text.line(number).split("\n")):
                 code = line[len(self.prefix) :]
                 header = _HEADER.fullmatch(code)
                 table = re.sub(r"[\"' ]", "", header[1]) if header else table
-                yield number, part, table, code
+                yield _Row(number, part, table, code)
 
     def end_of(self, table: str) -> int | None:
         """The last line of a table that holds more than a comment."""
-        return max(
-            (number for number, _, own, code in self.rows() if own == table and code.partition("#")[0].strip()),
-            default=None,
-        )
-
-    def put(self, number: int, part: int, code: str, why: str) -> None:
-        lines = self.text.line(number).split("\n")
-        lines[part] = self.prefix + code.replace("\n", f"\n{self.prefix}")
-        self.text.replace(number, "\n".join(lines), why)
+        filled = (row for row in self.rows() if row.table == table and row.code.partition("#")[0].strip())
+        return max((row.number for row in filled), default=None)
 
     def add_to_array(self, table: str, key: str, item: str, why: str) -> bool:
         """Returns whether there is such an array."""
-        rows = [row for row in self.rows() if row[2] == table]
-        start = next((i for i, row in enumerate(rows) if re.match(rf"""\s*["']?{key}["']?\s*=\s*\[""", row[3])), None)
+        rows = (row for row in self.rows() if row.table == table)
         depth, before = 0, None
-        for row in rows[start:] if start is not None else ():
-            for token in (token for token in _TOKEN.finditer(row[3]) if not token[0].startswith("#")):
+        for row in dropwhile(lambda row: not re.match(rf"""\s*["']?{key}["']?\s*=\s*\[""", row.code), rows):
+            for token in (token for token in _TOKEN.finditer(row.code) if not token[0].startswith("#")):
                 depth += (token[0] == "[") - (token[0] == "]")
                 if token[0] == "]" and not depth and before:
-                    self._insert(before, row, json.dumps(item), why)
+                    self._insert(*before, json.dumps(item), why, on_same_line=before[0] == row)
                     return True
                 before = row, token
         return False
 
-    def _insert(
-        self,
-        before: tuple[tuple[int, int, str, str], re.Match[str]],
-        closing: tuple[int, ...] | object,
-        item: str,
-        why: str,
-    ) -> None:
-        """Put `item` after the token `before`, which is the array's last."""
-        row, token = before
-        number, part, _, code = row
-        head, tail = code[: token.end()], code[token.end() :]
-        comma = "," * (token[0] not in "[,")
-        if row == closing:
-            self.put(number, part, f"{head}{comma}{' ' * (token[0] != '[')}{item}{tail}", why)
+    def _insert(self, row: _Row, last: re.Match[str], item: str, why: str, *, on_same_line: bool) -> None:
+        """Put `item` after the array's `last` token."""
+        head, tail, comma = row.code[: last.end()], row.code[last.end() :], "," * (last[0] not in "[,")
+        if on_same_line:
+            self._put(row, f"{head}{comma}{' ' * (last[0] != '[')}{item}{tail}", why)
             return
-        indent = code[: len(code) - len(code.lstrip())] + "    " * ("=" in re.split("[\"']", code)[0])
-        self.put(number, part, f"{head}{comma}{tail}", "")
-        self.put(number, part, f"{head}{comma}{tail}\n{indent}{item}{',' * (not comma)}", why)
+        holds_key = "=" in re.split("[\"']", row.code)[0]
+        indent = row.code[: len(row.code) - len(row.code.lstrip())] + "    " * holds_key
+        self._put(row, f"{head}{comma}{tail}", "")
+        self._put(row, f"{head}{comma}{tail}\n{indent}{item}{',' * (not comma)}", why)
+
+    def _put(self, row: _Row, code: str, why: str) -> None:
+        lines = self.text.line(row.number).split("\n")
+        lines[row.part] = self.prefix + code.replace("\n", f"\n{self.prefix}")
+        self.text.replace(row.number, "\n".join(lines), why)
 
     def add_line(self, after: int, code: str, why: str) -> None:
         self.text.insert_after(after, (self.prefix + code).rstrip(), why)

@@ -6,20 +6,19 @@ import logging
 import os
 import shlex
 from collections.abc import Collection, Sequence
-from concurrent.futures import FIRST_EXCEPTION, wait
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
-
-from packaging.pylock import Package
 
 from envkit._faults import reporting
 from envkit._faults.causes import Cause, Kind
 from envkit._faults.runs import judge_run
 from envkit._interpreters import Interpreter
+from envkit._model import caller
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.options import InstallOptions, Supervision
 from envkit._model.report import Finding
+from envkit._model.supervisor import Supervisor
 from envkit._model.target import Target
 from envkit._model.threads import Pool
 from envkit._store.locking import Deadline
@@ -137,34 +136,26 @@ class Bench:
         return outcome
 
     def _build_sources(self, plan: Plan) -> list[Fault]:
-        """Build them before anything is installed, so that a failure costs no download, and several show at once."""
+        """Build them before anything is installed, so that a failure costs no download. The first ends the others."""
         builds = plan.settings.builds
-        sources = [one for one in plan.sources() if builds.recipe(one.name).isolated and not one.directory]
+        isolated = (one for one in plan.sources() if builds.recipe(one.name).isolated and not one.directory)
+        sources = [one for one in isolated if one.name not in builds.isolation_optional]
         if not isinstance(self._python, Interpreter) or not sources:
             return []
+        keys = [(one.name, one.version, builds.recipe(one.name)) for one in sources]
+        if known := [self._unbuildable[key] for key in keys if key in self._unbuildable]:
+            return known
         builder = Builder(self._python.executable, plan.settings, self._supervision.time_left)
-
-        def attempt(package: Package) -> None:
-            try:
-                built_package(package, builder)
-            except EnvkitError as error:
-                if package.name not in builds.isolation_optional:
-                    self._unbuildable[key(package)] = failed_build(error)
-                    raise
-
-        def key(package: Package) -> object:
-            return package.name, package.version, builds.recipe(package.name)
-
-        if not any(key(package) in self._unbuildable for package in sources):
+        with caller.Call(supervisor=Supervisor(caller.current().supervisor)):
             pool = Pool(concurrent_builds())
-            try:
-                done, _ = wait([pool.submit(attempt, one) for one in sources], return_when=FIRST_EXCEPTION)
-            finally:
-                pool.shutdown(cancel_futures=True)
-            if not any(key(package) in self._unbuildable for package in sources):
-                for future in done:
+            futures = [pool.submit(built_package, one, builder) for one in sources]
+            pool.shutdown(wait=False)
+            for key, future in zip(keys, futures, strict=True):  # in order, so that the answer is the same each time
+                try:
                     future.result()
-        return [self._unbuildable[key(package)] for package in sources if key(package) in self._unbuildable]
+                except EnvkitError as error:
+                    return [self._unbuildable.setdefault(key, failed_build(error))]
+        return []
 
     def _install(self, plan: Plan) -> None:
         before, self._installed = self._installed, None
