@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from envkit._index.local_files import remembered
 from envkit._interpreters import Interpreter
 from envkit._model.indexes import IndexSettings
 from envkit._model.options import InstallOptions, Supervision
@@ -28,7 +30,7 @@ class Venv:
         interpreter = self.interpreter
         return (
             (str(interpreter.base_executable), str(interpreter.version), interpreter.target.abi),
-            [file_sha256(str(path)) for path in interpreter.identity_files],
+            [remembered("sha256", path, partial(file_sha256, str(path))) for path in interpreter.identity_files],
         )
 
     def create(self, folder: str, settings: IndexSettings, options: InstallOptions, supervision: Supervision) -> None:

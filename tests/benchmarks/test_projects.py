@@ -18,7 +18,8 @@ def locked(ml_wheels, tmp_path, monkeypatch):
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "caches" / "uv"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "caches"))
     monkeypatch.setenv("ENVKIT_STORE", str(tmp_path / "store"))
-    settings = {"no-index": True, "find-links": [str(ml_wheels)], "environments": ["sys_platform == 'linux'"]}
+    here = "sys_platform == 'linux' and implementation_name == 'cpython'"
+    settings = {"no-index": True, "find-links": [str(ml_wheels)], "environments": [here]}
     pins = (WORKLOADS / "ml-py311.txt").read_text().split()
     monkeypatch.chdir(project("app", "app", dependencies=pins, requires_python="==3.11.*", uv=settings).resolve())
     flags = ["--python", python("3.11")]

@@ -5,12 +5,14 @@ import os
 import shutil
 import struct
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
 
 from envkit import resolve
+from envkit._index import local_files
 from envkit._store.detaching import can_clone
 from tests.environments.helpers import ensured, output, refusal, site, write
 from tests.support.machine import require
@@ -80,3 +82,18 @@ def test_files_are_cloned_where_the_file_system_can(index, xfs, monkeypatch):
     assert (can_clone(str(xfs)), shares_its_blocks(data), data.stat().st_nlink) == (True, True, 1)
     data.write_text("edited")
     assert next(xfs.glob("uv/archive-v*/*/alpha/data.bin")).stat().st_size == 1_000_000
+
+
+def test_a_local_wheel_is_hashed_once_and_again_after_any_write(monkeypatch):
+    monkeypatch.setattr(local_files, "_SETTLED_SECONDS", 0)
+    path, reads = Path(write("wheel", "one")), []
+
+    def read():
+        return local_files.remembered("text", path, lambda: reads.append(1) or path.read_text())
+
+    assert (read(), read(), len(reads)) == ("one", "one", 1)
+    before = path.stat()
+    time.sleep(0.01)
+    path.write_text("two")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert read() == "two"

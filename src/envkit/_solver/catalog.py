@@ -20,6 +20,7 @@ from packaging.version import Version
 
 from envkit._index import cache, listings, metadata, pages
 from envkit._index.downloads import CONCURRENT_REQUESTS, Client, checked_sha256, file_hashes
+from envkit._index.local_files import remembered
 from envkit._model.builds import build_variables
 from envkit._model.errors import failure
 from envkit._model.files import StrPath
@@ -302,7 +303,8 @@ class Catalog:
         def compute() -> dict[str, str]:
             with ExitStack() as stack:
                 if path := local_path(file.url):
-                    sha256 = checked_sha256(path, file.url, file.hashes)
+                    check = partial(checked_sha256, path, file.url, file.hashes)
+                    sha256 = remembered(f"sha256 {sorted(file.hashes.items())}", path, check)
                 else:
                     logger.info("Downloading %s to learn its hash", redact(file.url))
                     path, sha256 = stack.enter_context(self._client.fetched(file))
@@ -354,6 +356,8 @@ def _with_requires_python(releases: list[Release], release: Release, read: File,
 
 def _cached(kind: str, file: File, read: Callable[[], str | None]) -> str | None:
     """Text about a file, which holds for as long as the file's hash does."""
+    if not file.sha256 and kind == "metadata" and (path := local_path(file.url)):
+        return remembered(kind, path, read)
     key = f"{kind} {file.sha256} {file.filename}"
     if file.sha256 and (known := cache.recall(key)) is not None:
         return known.decode()

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 from collections.abc import Iterable
-from importlib.metadata import PathDistribution
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -29,8 +28,11 @@ def record_origin(sites: Iterable[str], package: Package) -> None:
 
 def lost_label(sites: Iterable[str], package: Package) -> bool:
     """Whether the installed wheel has a build label in its file name alone. Only its origin then tells the build."""
-    labelled = package.wheels and package.version and package.version.local
-    return bool(labelled) and any("+" not in PathDistribution(info).version for info in _dist_infos(sites, package))
+    if not (package.wheels and package.version and package.version.local):
+        return False
+    from importlib.metadata import PathDistribution  # slow to import
+
+    return any("+" not in PathDistribution(info).version for info in _dist_infos(sites, package))
 
 
 def _dist_infos(sites: Iterable[str], package: Package) -> list[Path]:

@@ -8,9 +8,8 @@ import re
 import subprocess
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from importlib.metadata import PathDistribution
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.pylock import Package
 from packaging.requirements import InvalidRequirement
@@ -33,6 +32,9 @@ from envkit.environments.env import Env
 from envkit.environments.records import Claim, read_claims
 from envkit.fingerprints.locked import is_pinned_version
 from envkit.formats.spec import Spec
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
 
 _SEEDS = {"pip", "setuptools", "wheel"}
 _PRINT_PATH = "import json, sys; print(); print('PATH', json.dumps(sys.path))"
@@ -110,7 +112,7 @@ class Installed:
             dataclasses.replace(one, origin=f"{name}=={parent.version}", parent=parent)
             for one in self._dependencies(name)
         )
-        extras = PathDistribution(self._folders[name]).metadata.get_all("Provides-Extra") or ()
+        extras = _distribution(self._folders[name]).metadata.get_all("Provides-Extra") or ()
         return Metadata(*parent, tuple(needs), extras=frozenset(map(canonicalize_name, extras)))
 
     def damage(self, verify: Verify) -> list[str]:
@@ -158,7 +160,7 @@ class Installed:
 
     def _version(self, name: str) -> Version:
         try:
-            written = PathDistribution(self._folders[name]).version
+            written = _distribution(self._folders[name]).version
             return Version(written)
         except InvalidVersion:  # such as Debian's 0.23ubuntu1
             return Version(match[0] if (match := re.match(r"\d+(\.\d+)*", written or "")) else "0")
@@ -167,7 +169,7 @@ class Installed:
 
     def _dependencies(self, name: str) -> Iterator[Requirement]:
         origin = f"needed by {name} {self._version(name)}"
-        for line in PathDistribution(self._folders[name]).requires or ():
+        for line in _distribution(self._folders[name]).requires or ():
             try:
                 needed = Dependency(line)
             except InvalidRequirement:  # such as `PyYAML>=5.1.*`, which old installers let through
@@ -209,6 +211,12 @@ def _locked_address(package: Package) -> str | None:
     url = Path(source.path).as_uri() if source.path else getattr(source, "url", "")
     url = f"{package.vcs.type}+{url}@{package.vcs.commit_id}" if package.vcs else url
     return f"{url}#subdirectory={source.subdirectory}" if source.subdirectory else url
+
+
+def _distribution(folder: Path) -> "Distribution":
+    from importlib.metadata import PathDistribution  # slow to import, and most builds do without
+
+    return PathDistribution(folder)
 
 
 def _fault(path: str, promised: Sequence[Claim], verify: Verify) -> str | None:
