@@ -9,6 +9,7 @@ from envkit import InputError, compare, ensure_env, push
 from envkit.integrations.ssh import compare_via
 from tests.pushing.conftest import launcher, output, taken, worker
 from tests.support.machine import codes, envkit
+from tests.support.nodes import require_installed
 
 
 def pythons(report):
@@ -70,6 +71,7 @@ def test_a_copy_that_was_altered_is_replaced_even_if_no_size_or_date_shows_it(fl
     assert output(python, "import big; print(big.__version__)") == "1.0"
 
 
+@pytest.mark.integration
 def test_the_fix_that_compare_offers_can_be_run(flat):
     env, node = ensure_env(flat), worker("node")
     report = compare_via(env, node, python=ensure_env([]).python)
@@ -94,3 +96,17 @@ def test_bad_workers_are_refused_before_the_spec_is_read(arguments):
     with pytest.raises(InputError) as refusal:
         push("absent.txt", **arguments)
     assert "absent.txt" not in str(refusal.value)
+
+
+@pytest.mark.trial
+@pytest.mark.registry
+@pytest.mark.parametrize("kind", ["a fetched Python", "conda"])
+def test_a_worker_with_no_python_is_sent_one(kind, flat):
+    require_installed("py-rattler", "conda-lock")
+    Path("environment.yml").write_text("channels: [conda-forge]\ndependencies: [python=3.11, six]\n")
+    spec, options = ("environment.yml", {}) if kind == "conda" else (flat, {"python": "3.11", "fetch_python": True})
+    report = push(spec, via=[worker("node")], worker_python="/no/such/python", **options)
+    assert origins(report) == ["built"]
+    assert output(*pythons(report), "import ssl, sys; print(sys.base_prefix)").startswith(
+        os.path.abspath("node's home")
+    )

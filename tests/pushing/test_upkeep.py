@@ -5,6 +5,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from envkit import Fingerprint, ensure_env, list_workers, prune_workers, push
 from tests.fingerprints.environments import program
 from tests.pushing.conftest import worker
@@ -17,6 +19,7 @@ def only(answers):
     return {entry.path for entry in entries}
 
 
+@pytest.mark.integration
 def test_prune_spares_what_is_new_needed_or_in_use(flat):
     node = {"via": [worker("node")]}
     added = [str(make_wheel("wheels", name)) for name in ("old", "new")]
@@ -37,6 +40,17 @@ def test_prune_spares_what_is_new_needed_or_in_use(flat):
     assert not any(path.exists() for path in (old, new, lower))
 
 
+def test_another_hosts_job_keeps_a_layer_for_a_month(flat):
+    node = {"via": [worker("node")]}
+    (pushed,) = push(flat, **node).details["workers"].values()
+    assert not os.listdir(f"{pushed['path']}.use")
+    (lease := Path(f"{pushed['path']}.use", "elsewhere+0-0+1+1")).touch()
+    assert not only(prune_workers(all=True, **node))
+    os.utime(lease, (time.time() - 31 * 86400,) * 2)
+    assert only(prune_workers(all=True, **node)) == {Path(pushed["path"])}
+
+
+@pytest.mark.integration
 def test_list_shows_what_was_pushed_and_what_the_workers_own_envkit_built(flat):
     program("bin/envkit", f'exec {sys.executable} -m envkit "$@"')
     node = worker("node", f'PATH={Path("bin").absolute()}:$PATH "$@"')

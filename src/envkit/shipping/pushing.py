@@ -1,5 +1,6 @@
 """`push`: sending each worker the layers that it lacks, and comparing it with the head."""
 
+import errno
 import logging
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 from rich.filesize import decimal
 
-from envkit._model.errors import bad_input
+from envkit._model.errors import bad_input, failure
 from envkit._model.files import StrPath, replacing
 from envkit._model.folders import cache_folder
 from envkit._model.lazy import Unpack
@@ -35,6 +36,10 @@ from envkit.shipping.workers import Refusal, WorkerShell, read_shell_answer
 logger = logging.getLogger(__name__)
 
 _CHUNK = 1 << 18
+_NO_ANSWER_FIXES = (
+    "check that the worker can be reached with no question asked, or allow more time with --timeout",
+    "a launcher must pass standard input on with no terminal, as `kubectl exec -i` does",
+)
 _MOST_ROUNDS = 5  # ask, send, ask of an altered copy, send; and one more, since a launcher may pick other nodes
 
 
@@ -132,7 +137,7 @@ class _Delivery:
         self._head, self._shell, self._scratch = head, shell, scratch
         self._probe = probe_source(framed=True)
         self._writing = {name: threading.Lock() for name in self._layers}
-        self.sessions = Sessions("", _read_reply, timeout, patient=True)
+        self.sessions = Sessions("", _Reader(), timeout, patient=True)
 
     def visit(self, route: Route) -> list[tuple[str, _Reply | str]]:
         """Ask with no layers, and again with those that were lacking. A launcher's workers all get the same."""
@@ -174,8 +179,12 @@ class _Delivery:
         with self._writing[name]:
             if not path.exists():
                 logger.info("Compressing a layer of %s", decimal(self._layers[name].size))
-                with replacing(path) as file:
-                    self._layers[name].write(file)
+                try:
+                    with replacing(path) as file:
+                        self._layers[name].write(file)
+                except OSError as fault:
+                    code = "disk-full" if fault.errno in (errno.ENOSPC, errno.EDQUOT) else "undetermined"
+                    raise failure(code, str(path), f"cannot compress a layer into {path.parent}: {fault}") from None
         return path
 
 
@@ -185,17 +194,28 @@ def _chunks(paths: Sequence[Path]) -> Iterator[bytes]:
             yield from iter(partial(file.read, _CHUNK), b"")
 
 
-def _read_reply(text: str) -> _Reply | str:
-    """The shell's words, and after them a fingerprint if the environment is there."""
+class _Reader:
+    """Reads replies one at a time, and keeps once what workers have in common, so that memory does not follow them."""
 
-    def parse(words: str) -> _Reply | str:
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        self._last: Mapping[str, Any] = {}
+
+    def __call__(self, text: str) -> _Reply | str:
+        """`text` is the shell's words, and after them a fingerprint if the environment is there."""
+        with self._turn:
+            return read_shell_answer(text.partition("{")[0], partial(self._reply, text))
+
+    def _reply(self, text: str, words: str) -> _Reply | str:
         first, rest = words.split(" ", 1)
         if first == "lacking":
             return _Lacking(rest.split())
         answer = read_answer(text)
-        return answer if isinstance(answer, str) else _Arrived(first, rest, answer)
-
-    return read_shell_answer(text.partition("{")[0], parse)
+        if isinstance(answer, str):
+            return answer
+        shared = {key: part for key, part in self._last.items() if answer.context.get(key, ...) == part}
+        answer.context = self._last = {**answer.context, **shared}
+        return _Arrived(first, rest, answer)
 
 
 def _report(head: Fingerprint, replies: Mapping[str, _Reply | str]) -> Report:
@@ -214,7 +234,7 @@ def _report(head: Fingerprint, replies: Mapping[str, _Reply | str]) -> Report:
             error(one.code, some(names), [f"{some(names)}: {one.message}"], *one.fixes)
             for one, names in refused.items()
         ),
-        *(no_answer(name, reason) for name, reason in silent.items()),
+        *(no_answer(name, reason, *_NO_ANSWER_FIXES) for name, reason in silent.items()),
         *map(_with_fixes_for_a_push, compared.findings),
     ]
     workers = {

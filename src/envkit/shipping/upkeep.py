@@ -102,17 +102,19 @@ def _ask(
 
 def _read(text: str) -> list[StoredEnv]:
     layers, _, own = text.rpartition("\n\n")
-    entries = [*map(_layer, layers.split("\npath ")[1:]), *map(_own, json.loads(own))]
+    texts = layers.split("\npath ")[1:]
+    held = "".join(one for one in texts if "\nheld yes\n" in one)  # a job holds only its top layer
+    entries = [*(_layer(one, held) for one in texts), *map(_own, json.loads(own))]
     return sorted({one.path: one for one in entries}.values(), key=lambda one: one.last_used, reverse=True)
 
 
-def _layer(text: str) -> StoredEnv:
+def _layer(text: str, held: str) -> StoredEnv:
     path, *lines = text.split("\n")
     pairs = [line.partition(" ")[::2] for line in lines]
     about, packages = dict(pairs), tuple(value for key, value in pairs if key == "package")
     used = datetime.fromtimestamp(int(about["used"]), timezone.utc)
-    size = int(about.get("size", 0))
-    return StoredEnv(Path(path), size, used, "held" in about, True, about.get("python"), about.get("spec"), packages)
+    size, in_use = int(about.get("size", 0)), "held" in about or f"\nneeds {Path(path).name}\n" in held
+    return StoredEnv(Path(path), size, used, in_use, True, about.get("python"), about.get("spec"), packages)
 
 
 def _own(entry: Mapping[str, Any]) -> StoredEnv:

@@ -27,7 +27,7 @@ ek_attempt() {
 
 # Layers
 
-# Whether a process holds layer $1. Another host's lease cannot be checked from here, and counts for 30 days.
+# Whether a process holds layer $1; ended leases go. Another host's cannot be checked, and counts for 30 days.
 ek_is_held() {
     ek_free=1
     for ek_file in "$ek_root/$1.use"/*; do
@@ -35,7 +35,9 @@ ek_is_held() {
         ek_state "${ek_file##*/}"
         ek_holder=$?
         if [ "$ek_holder" = 2 ] && [ $(($(date +%s) - $(stat -c %Y "$ek_file"))) -gt 2592000 ]; then ek_holder=1; fi
-        [ "$ek_holder" = 1 ] || ek_free=0
+        [ "$ek_holder" = 1 ] || { ek_free=0 && continue; }
+        # Or hosts that share a disk would each wait for the other's. The folder's date is the last use.
+        ek_when=$(stat -c %Y "${ek_file%/*}") && rm -f "$ek_file" && touch -cd "@$ek_when" "${ek_file%/*}"
     done
     return "$ek_free"
 }
@@ -53,11 +55,8 @@ ek_remove() {
 # On a shared disk, other hosts could not tell that the leases of a push have ended.
 ek_drop_leases() {
     for ek_id in $ek_layers; do
-        for ek_file in "$ek_root/$ek_id.use"/*; do
-            ek_state "${ek_file##*/}"
-            [ $? != 1 ] || rm -f "$ek_file"
-        done
         rm -f "$ek_root/$ek_id.use/$ek_me"
+        ek_is_held "$ek_id"
     done
 }
 
