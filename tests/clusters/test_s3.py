@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,17 @@ def test_a_bundle_goes_up_and_comes_down_once(bucket, index):
     assert (ensure_env("s3://jobs/job.envkit").origin, copy.stat().st_ino) == ("reused", before.st_ino)
     library.bundle([], "s3://jobs/job.envkit")
     assert not ensure_env("s3://jobs/job.envkit").fingerprint().identity["packages"]
+
+
+def test_a_pack_goes_up_and_runs_from_a_copy(bucket, index):
+    index.add("left")
+    for _ in range(2):  # the second replaces the first
+        library.pack(["left"], "s3://jobs/job.sh")
+    bucket.get_file("jobs/job.sh", "job.sh")
+    assert (
+        subprocess.check_output(["sh", "job.sh", "--", "python", "-c", "import left; print(left.__version__)"])
+        == b"1.0\n"
+    )
 
 
 def test_an_object_of_another_kind_is_not_replaced(bucket):

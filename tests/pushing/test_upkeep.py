@@ -64,6 +64,7 @@ def test_list_shows_what_was_pushed_and_what_the_workers_own_envkit_built(flat):
     assert len(only(prune_workers(via=[node], store="~/store", all=True))) == 2
 
 
+@pytest.mark.integration
 def test_fingerprints_of_workers(flat):
     env, nodes = ensure_env(flat), [worker("a")[0], worker("b")[0]]
     one = envkit("fingerprint", "--via", nodes[0], "--python", env.python)

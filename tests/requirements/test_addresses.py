@@ -110,6 +110,13 @@ def test_explain_takes_an_address_for_a_spec_and_not_for_a_package(site, index):
     assert "error[no-such-project]" in envkit("explain", f"{site.url}/requirements.txt?version=2").stdout
 
 
+@pytest.mark.parametrize("name", ["job.sh", "env.tar.gz"])
+def test_a_pack_is_the_same_at_an_address(site, name):
+    library.pack([], f"{site.url}/v1.2/{name}?signature=hunter2")
+    assert site.files[f"/v1.2/{name}"] == library.pack([], name).read_bytes()
+
+
+@pytest.mark.integration
 def test_a_bundle_is_downloaded_again_only_when_it_has_changed(site, index):
     index.add("left")
     index.add("right")
