@@ -75,7 +75,8 @@ def _tar(members: Members) -> Iterator[bytes]:
         header.linkname = member.content if member.kind == "link" else ""
         if isinstance(member.source, bytes):
             header.size, header.mtime = len(member.source), _GENERATED_AT
-            yield header.tobuf(tarfile.GNU_FORMAT) + member.source
+            yield header.tobuf(tarfile.GNU_FORMAT)
+            yield from (member.source[start : start + _BLOCK] for start in range(0, header.size, _BLOCK))
         else:
             yield from _file(header, member.source, member.content)
         yield bytes(-header.size % tarfile.BLOCKSIZE)
@@ -105,7 +106,7 @@ def _compress(chunks: Iterable[bytes], write: Callable[[bytes], object], pool: P
     for block in _blocks(chunks):
         checksum, size = zlib.crc32(block, checksum), size + len(block)
         pending.append(pool.submit(_deflate, block))
-        if len(pending) > 2 * _THREADS:
+        if len(pending) > _THREADS + 2:
             write(pending.popleft().result())
     for deflated in pending:
         write(deflated.result())

@@ -4,7 +4,7 @@ import functools
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from envkit._model.errors import bad_input
@@ -13,7 +13,7 @@ from envkit._store.inventory import FOLDER
 from envkit.environments.env import Env
 from envkit.shipping.portable import commands
 from envkit.shipping.portable.code import take_local_code
-from envkit.shipping.portable.layers import ABOUT, Layer, about, with_folders, with_links
+from envkit.shipping.portable.layers import ABOUT, Layer, about, add_folders, with_links
 from envkit.shipping.portable.needs import Needs, oldest_system
 from envkit.shipping.portable.records import CondaRecords, amend_wheel_records
 from envkit.shipping.portable.tree import BASE_PTH, Member, Tree, add_bytecode
@@ -89,7 +89,6 @@ class Portable:
     def layers(self) -> Sequence[Layer]:
         """The lowest first. A layer has each part that changes on its own: the Python, packages, and local code."""
         layers, tree, python = list[Layer](), self._tree, self.python
-        common = {**self._activation, self._site: Member(FOLDER)}
         lowest = self._relocation() if tree.is_conda else dict(self._venv)
         if self._interpreter:
             layers.append(Layer(self._interpreter | self._relocation(), [], python, [("spec", "a fetched Python")]))
@@ -98,14 +97,14 @@ class Portable:
         lowest[".envkit/python"] = Member.of(self._needs.pattern)
         shown: dict[str, Member] = {}
         for level in sorted({member.level for member in tree.values()}):
-            own = {path: member for path, member in tree.items() if member.level == level} | common
-            if shown:
-                own = with_links(own | self._venv, {"bin/python": Member("program"), **shown}, layers[-1].id)
-            else:
-                own |= lowest
-            shown = with_folders(own | shown | {p: m for p, m in tree.items() if m.level == level})
+            own = {path: member for path, member in tree.items() if member.level == level}
+            own |= {**self._activation, self._site: Member(FOLDER), **(self._venv if shown else lowest)}
+            members = with_links(own, shown, layers[-1].id) if shown else own
+            shown |= own
+            shown.setdefault("bin/python", Member("program"))  # which the worker makes
+            add_folders(shown)
             facts = [("spec", self._spec), *(("package", name) for name in _packages(shown, self._site))]
-            layers.append(Layer(own, [*layers], python, facts, ["bin", self._site]))
+            layers.append(Layer(members, [*layers], python, facts, ["bin", self._site]))
         return layers
 
     def shell(self) -> str:
@@ -113,7 +112,7 @@ class Portable:
         variables = self._needs.variables(brings_python=self.brings_python)
         return worker_shell() + assignments({**variables, "layers": " ".join(layer.id for layer in self.layers)})
 
-    def flat(self) -> list[tuple[str, Member]]:
+    def flat(self) -> Iterator[tuple[str, Member]]:
         """All in one folder that works wherever it lies, each member after its parent."""
         members = {**self._tree, **self._activation, **({} if self._tree.is_conda else self._venv)}
         if self._interpreter:
@@ -132,7 +131,9 @@ class Portable:
             )
         packages = (("package", name) for name in _packages(members, self._site))
         members[ABOUT] = about([("python", self.python), ("spec", self._spec), *packages])
-        return sorted(with_folders(members).items(), key=lambda item: item[0].replace("/", "\0"))
+        add_folders(members)
+        for path in sorted(members):
+            yield path, members[path]
 
     def _relocation(self) -> dict[str, Member]:
         assert self._conda

@@ -2,10 +2,12 @@
 
 import functools
 import hashlib
+import io
 import os
 import posixpath
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import BinaryIO
 
 from envkit._store.inventory import FOLDER
@@ -46,16 +48,18 @@ class Layer:
     def write(self, file: BinaryIO) -> None:
         """Write the layer's stream. `file` must be able to seek."""
         full = {path.rpartition("/")[0] for path in self._members}  # tar makes these itself
-        own = {ABOUT: about([("size", str(self.size)), *self._facts]), ".envkit/stat": Member.of(self._stat_script())}
-        write_parts([*own.items(), *(item for item in sorted(self._members.items()) if item[0] not in full)], file)
+        paths, script = sorted(self._members), io.BytesIO()
+        script.writelines(map(os.fsencode, self._stat_script(paths)))
+        own = {ABOUT: about([("size", str(self.size)), *self._facts]), ".envkit/stat": Member.of(script.getvalue())}
+        write_parts(chain(own.items(), ((path, self._members[path]) for path in paths if path not in full)), file)
 
-    def _stat_script(self) -> str:
+    def _stat_script(self, paths: Iterable[str]) -> Iterator[str]:
         """Commands whose output changes if a file does. A worker has no `find` or `xargs` to make them."""
-        paths = [p for p, member in sorted(self._members.items()) if member.kind != FOLDER and "__pycache__/" not in p]
-        lines = [f"stat -c '%s %Y %a' -- {' '.join(words)}\n" for words in _batches(map(shlex.quote, paths))]
+        files = (path for path in paths if self._members[path].kind != FOLDER and "__pycache__/" not in path)
+        for words in _batches(map(shlex.quote, files)):
+            yield f"stat -c '%s %Y %a' -- {' '.join(words)}\n"
         for folder in map(shlex.quote, self._listed):
-            lines.append(f"""for p in {folder}/*; do [ "${{p##*/}}" = __pycache__ ] || printf '%s\\n' "$p"; done\n""")
-        return "".join(lines)
+            yield f"""for p in {folder}/*; do [ "${{p##*/}}" = __pycache__ ] || printf '%s\\n' "$p"; done\n"""
 
 
 def about(facts: Iterable[tuple[str, str]]) -> Member:
@@ -89,11 +93,6 @@ def with_links(own: Mapping[str, Member], shown: Mapping[str, Member], below: st
     return members
 
 
-def with_folders(members: Mapping[str, Member]) -> dict[str, Member]:
-    folder, whole = Member(FOLDER), dict(members)
-    for path in members:
-        for parent in parents(path):
-            if parent in whole:
-                break
-            whole[parent] = folder
-    return whole
+def add_folders(members: dict[str, Member]) -> None:
+    for folder in {path.rpartition("/")[0] for path in members}.difference(members, [""]):
+        members.update((path, Member(FOLDER)) for path in (folder, *parents(folder)) if path not in members)

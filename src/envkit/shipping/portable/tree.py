@@ -6,13 +6,15 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import stat
+import sys
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from envkit._model.errors import bad_input
 from envkit._model.layout import CONDA_BASE, is_conda
 from envkit._store.entries import Entry
-from envkit._store.inventory import FOLDER, Inventory, file_sha256, walk
+from envkit._store.inventory import FOLDER, file_sha256, walk
 from envkit._uv.layout import LOCK_FILE
 
 BASE_PTH = "_envkit_base.pth"
@@ -23,15 +25,17 @@ _NOT_CONDAS_OWN = {"pkgs", "envs", "conda-bld", "src", "condarc", "condarc.d", "
 
 
 class Member(NamedTuple):
-    """`content` is a file's SHA-256 or a link's target, and `source` the file's path or its very bytes.
+    """`content` is a file's SHA-256 or a link's target. `origin` is the file's bytes, or the start of its path.
 
+    `name` is the rest of that path, kept apart so that a hundred thousand members share the start.
     `kind` is `folder`, `link`, `file` or `program`. Members of one `level` travel in one layer.
     """
 
     kind: str
     content: str = ""
-    source: str | bytes = b""
+    origin: str | bytes = b""
     level: int = 0
+    name: str = ""
 
     @classmethod
     def of(cls, data: str | bytes, kind: str = "file", level: int = 0) -> "Member":
@@ -41,6 +45,10 @@ class Member(NamedTuple):
     @classmethod
     def at(cls, path: str, level: int = 0) -> "Member":
         return cls("program" if os.stat(path).st_mode & 0o100 else "file", file_sha256(path), path, level)
+
+    @property
+    def source(self) -> str | bytes:
+        return self.origin + self.name if isinstance(self.origin, str) else self.origin
 
     @property
     def is_file(self) -> bool:
@@ -119,7 +127,7 @@ def read_layers(layers: Iterable[Entry]) -> Tree:
     tree = Tree(layer.path for layer in layers)
     for level, layer in enumerate(layers):
         members, below = (
-            _members(layer.path, layer.contents(), level),
+            _members(layer, level),
             tuple(f"{one}/" for one in tree.roots[:level]),
         )
         # A layer also has links to what is below, and its own copies of the commands and their records.
@@ -155,28 +163,32 @@ def _data_folders(folder: str) -> Iterator[str]:
             yield from map(os.fsdecode, re.findall(rb"(?m)^\.\./\.\./\.\./([^/,]+)", file.read()))
 
 
-def _add(tree: Tree, path: str, source: str, level: int = 0) -> None:
-    if os.path.islink(source):
-        tree[path] = Member("link", os.readlink(source), level=level)
-    elif os.path.isfile(source):
-        tree[path] = Member.at(source, level)
-    elif os.path.isdir(source):
-        tree[path] = Member(FOLDER, level=level)
-        members = _members(source, Inventory.take(source).contents, level)
-        tree.update((f"{path}/{name}", one) for name, one in members.items() if not re.search(r"(^|/)\.git(/|$)", name))
+def _add(tree: Tree, path: str, source: str, level: int = 0) -> list[tuple[str, str]]:
+    """Put what lies at `source` at `path`. Returns the links in it, each with where it lies."""
+    links, start = [], source.removesuffix(path)
+    for name in walk(source) if os.path.isdir(source) and not os.path.islink(source) else ["."]:
+        inner, at = (path, source) if name == "." else (f"{path}/{name}", f"{source}/{name}")
+        if "/.git/" in f"{inner}/":
+            continue
+        mode = os.lstat(at).st_mode
+        if stat.S_ISREG(mode):
+            member = Member.at(at, level)
+            tree[inner] = member._replace(origin=start, name=inner) if start != source else member
+        elif stat.S_ISDIR(mode):
+            tree[inner] = Member(FOLDER, level=level)
+        elif stat.S_ISLNK(mode):
+            tree[inner] = Member("link", os.readlink(at), level=level)
+            links.append((inner, at))
+    return links
 
 
-def _members(root: str, contents: Mapping[str, str], level: int) -> dict[str, Member]:
-    members, folder = {}, Member(FOLDER, level=level)
-    for path, described in contents.items():
-        kind, _, content = described.partition(":")
-        if kind in ("file", "program"):
-            members[path] = Member("file" if kind == "file" else "program", content, f"{root}/{path}", level)
-        elif kind in (FOLDER, "link") and path != ".":
-            members[path] = folder if kind == FOLDER else Member("link", content, level=level)
-        elif kind == "unreadable":
-            raise bad_input(f"{root}/{path}", "cannot read it: Permission denied")
-    members.pop(LOCK_FILE, None)
+def _members(entry: Entry, level: int) -> dict[str, Member]:
+    members, start, contents = {}, f"{entry.path}/", dict(entry.contents())
+    for path in [*contents]:
+        kind, _, content = contents.pop(path).partition(":")
+        if kind in ("file", "program", FOLDER, "link") and path not in (".", LOCK_FILE):
+            origin = b"" if kind in (FOLDER, "link") else start
+            members[path] = Member(sys.intern(kind), content, origin, level, path)
     return members
 
 
@@ -197,11 +209,9 @@ def _settled(tree: Tree) -> Tree:
         is_loop = real in seen or any(f"{os.path.realpath(root)}/".startswith(f"{real}/") for root in tree.roots)
         if has_base or is_foreign or is_loop or is_interpreter(path) or not os.path.exists(real):
             continue
-        _add(tree, path, real, member.level)
+        pending += _add(tree, path, real, member.level)
         if os.path.isdir(real):
             seen.add(real)
-            added = ((f"{path}/{name}", f"{real}/{name}") for name in walk(real))
-            pending += [(inner, at) for inner, at in added if inner in tree and tree[inner].kind == "link"]
     return tree
 
 
