@@ -12,7 +12,6 @@ from envkit._model.files import StrPath
 from envkit._store.entries import Entry, Verify
 from envkit._store.locking import Deadline
 from envkit._store.store import MAX_SIZE, Store
-from envkit.environments.calls import own_surroundings, supervised
 from envkit.environments.env import Env
 from envkit.environments.request import Request, recall
 from envkit.environments.smoke import SmokeCommand, parse_smoke, run_smoke
@@ -93,7 +92,12 @@ def ensure_env(
     if base is not None and not (isinstance(base, str | os.PathLike | Env) and base):
         raise bad_input(f"base={base!r}", "expected an environment's folder or its Python")
     deadline = Deadline(timeout)
-    with own_surroundings(cwd, variables), supervised(deadline, cancel, on_event):
+    with contextlib.ExitStack() as call:
+        if any(given is not None for given in (cwd, variables, timeout, cancel, on_event)):
+            from envkit.environments.calls import own_surroundings, supervised
+
+            call.enter_context(own_surroundings(cwd, variables))
+            call.enter_context(supervised(deadline, cancel, on_event))
         request = Request(
             _normalised(spec),
             None if python is None else os.fspath(python),
