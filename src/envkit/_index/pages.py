@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from html.parser import HTMLParser
+from operator import attrgetter
 from typing import Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
@@ -44,14 +45,16 @@ def parse_json(body: bytes, base: str) -> Listing:
 
 
 def _json_file(entry: Mapping[str, Any], base: str) -> File:
-    url, yanked, hashes = entry["url"].partition("#")[0], entry.get("yanked"), entry.get("hashes") or {}
+    filename, url, yanked, hashes = entry["filename"], entry["url"], entry.get("yanked"), entry.get("hashes") or {}
+    if "#" in url:
+        url = url.partition("#")[0]
     if not url.startswith("https://") or "@" in url:
         url = without_login(urljoin(base, url))
     sha256 = hashes.get("sha256")
-    return File(
-        entry["filename"],
+    fields = (
+        filename,
         url,
-        wheel_tags(entry["filename"]),
+        wheel_tags(filename),
         sha256,
         entry.get("requires-python"),
         entry.get("upload-time"),
@@ -59,6 +62,7 @@ def _json_file(entry: Mapping[str, Any], base: str) -> File:
         "" if yanked is True else yanked or None,
         None if sha256 else _strongest(hashes),
     )
+    return tuple.__new__(File, fields)  # half the time of `File(...)`, for each of many thousands
 
 
 def parse_html(body: bytes, base: str, project: str | None = None, asked: str | None = None) -> Listing:
@@ -159,15 +163,19 @@ def group_releases(
 ) -> list[Release]:
     """The releases that `files` make up, newest first, or `only` the builds of one. Foreign files are passed over."""
     by_version: dict[Version, list[File]] = defaultdict(list)
+    last, group = None, list[File]()
     for file in files:
         parts = split_filename(file.filename)
-        if parts and parts[0] == name:
-            by_version[parts[1]].append(file)
+        if parts is not last:  # a release's files come together, and a version is slow to look up
+            last, group = parts, by_version[parts[1]] if parts and parts[0] == name else []
+        group.append(file)
     releases = []
-    wanted = (one for one in by_version if only in (None, one) or (one.local and Version(one.public) == only))
+    wanted = (one for one in by_version if not only or one == only or (one.local and Version(one.public) == only))
     for version in sorted(wanted, reverse=True):
-        wheels = sorted((file for file in by_version[version] if file.tags), key=lambda file: file.filename)
-        sdist = min((file for file in by_version[version] if not file.tags), key=_sdist_order, default=None)
+        group = by_version[version]
+        wheels = sorted([file for file in group if file.tags], key=attrgetter("filename"))
+        sdists = [file for file in group if not file.tags]
+        sdist = sdists[0] if len(sdists) == 1 else min(sdists, key=_sdist_order, default=None)
         releases.append(Release(name, version, source, tuple(wheels), sdist, rank))
     return releases
 

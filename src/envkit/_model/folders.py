@@ -88,6 +88,8 @@ def _user_cache() -> str | None:
 
 
 def _can_write(folder: str) -> bool:
+    if os.access(folder, os.W_OK) and os.path.isdir(folder):
+        return True
     try:
         os.makedirs(folder, mode=0o700, exist_ok=True)
     except OSError:

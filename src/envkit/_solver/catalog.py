@@ -82,7 +82,8 @@ class Catalog:
     @property
     def index_addresses(self) -> list[str]:
         """The indexes by priority and then those that packages are tied to, as `Release.source` names them."""
-        return list(dict.fromkeys(storable_url(index.url) for index in self.settings.every_source() if not index.flat))
+        sources = self.settings.every_source() if self.settings.ties else self._sources
+        return list(dict.fromkeys(storable_url(index.url) for index in sources if not index.flat))
 
     @property
     def ignored_settings(self) -> list[Finding]:
@@ -90,6 +91,10 @@ class Catalog:
         notice = "{} gives no upload times, so --exclude-newer cannot hold for its files"
         undated = [Finding("setting-ignored", "warning", url, notice.format(url)) for url in sorted(self._undated)]
         return [*self.settings.ignored, *undated]
+
+    def sources_for(self, name: str) -> list[Index]:
+        tied = any(tie.package == name for tie in self.settings.ties)
+        return self.settings.sources_for(name) if tied else self._sources
 
     def releases(self, name: str, pin: str | None = None) -> list[Release]:
         """A project's releases, by the priority of their source and then newest first.
@@ -210,8 +215,7 @@ class Catalog:
         return "releases", name, pin, *(tie.index for tie in self.settings.ties if tie.package == name)
 
     def _list(self, name: str, version: Version | None) -> list[Release]:
-        tied = any(tie.package == name for tie in self.settings.ties)
-        sources = self.settings.sources_for(name) if tied else self._sources
+        sources = self.sources_for(name)
         releases: list[Release] = []
         rank = 0
         for before, index in zip([None, *sources], sources, strict=False):

@@ -215,8 +215,9 @@ def _fewest_tiers(groups: Iterable[list[Candidate]]) -> Tiers:
 
 
 def is_yanked(release: Release) -> bool:
-    files = release.files
-    return not files or (files[0].yanked is not None and all(file.yanked is not None for file in files))
+    if release.wheels and release.wheels[0].yanked is None:
+        return False  # the usual case, at once
+    return all(file.yanked is not None for file in release.files)
 
 
 def usable_wheels(release: Release) -> Sequence[File]:

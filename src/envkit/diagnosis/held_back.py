@@ -53,7 +53,7 @@ def held_back(
 
 def _by_source(pin: Pin, spec: Spec, catalog: Catalog) -> Finding | None:
     """The first source with a suitable version wins, even over a newer release on a later one."""
-    if pin.release is None:
+    if pin.release is None or len(catalog.sources_for(pin.name)) < 2:
         return None
     newer = (r for r in _newer(pin, spec, catalog) if r.version.public != pin.version.public)
     fitting = [release for release in newer if all(best_wheel(release.wheels, target) for target in pin.targets)]

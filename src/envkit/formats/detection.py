@@ -182,7 +182,8 @@ def format_of(text: str, filename: str) -> Format:
         return Format.SCRIPT
     if lines.lstrip().startswith("{") and '"_meta"' in text:
         return Format.PIPFILE_LOCK
-    if has(r"(?i:[^\S\n]*(@EXPLICIT[^\S\n]*\n|(\S+::)?python ?= ?\d[\w.]* ?= ?\w))"):
+    channel = r"(\S+::)?" if "::" in text else ""  # which is slow to look for on every line
+    if has(rf"(?i:[^\S\n]*(@EXPLICIT[^\S\n]*\n|{channel}python ?= ?\d[\w.]* ?= ?\w))"):
         return Format.CONDA_LIST
     if has("environments *:") and has("version *:"):
         return Format.PIXI_LOCK

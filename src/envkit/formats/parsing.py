@@ -1,7 +1,7 @@
 """One requirement, from text. Every refusal is a ValueError whose message is the cause."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -43,7 +43,7 @@ def parse_requirement(
         name, extras, marker, location = _as_location(text)
     else:
         name, extras, marker, location = named.name, named.extras, named.marker, named.url or ""
-        location = location if is_url(location) else unquote(location)
+        location = unquote(location) if location and not is_url(location) else location
     url, url_hashes = _split_address(location, folders) if location else (None, [])
     if url and urlsplit(url).path.endswith(".whl"):
         name = _wheel_name(url, name)
@@ -60,7 +60,7 @@ def parse_requirement(
         url,
         # A repository is installed at its commit: a verified environment holds no checkout to edit.
         editable=editable and url is not None and url.startswith("file:") and not url.endswith(_ARCHIVES),
-        hashes=frozenset([*_checked_hashes(hashes, _STRONG_HASHES), *_checked_hashes(url_hashes, _LINK_HASHES)]),
+        hashes=frozenset(_checked_hashes(hashes, _STRONG_HASHES) + _checked_hashes(url_hashes, _LINK_HASHES)),
         origin=origin,
         line=line,
     )
@@ -129,12 +129,12 @@ def _check_marker(marker: Marker | None) -> None:
         raise ValueError(f"its marker cannot be evaluated: {_first_line(error)}") from None
 
 
-def _checked_hashes(texts: Sequence[str], digits: Mapping[str, int]) -> Iterator[str]:
-    for text in map(str.lower, texts):
+def _checked_hashes(texts: Sequence[str], digits: Mapping[str, int]) -> list[str]:
+    for text in (hashes := [*map(str.lower, texts)]):
         algorithm, _, digest = text.partition(":")
         if len(digest) != digits.get(algorithm) or not _HEXADECIMAL.fullmatch(digest):
             raise ValueError("a hash is sha256:, sha384: or sha512: and then the whole digest in hexadecimal")
-        yield text
+    return hashes
 
 
 def _first_line(error: Exception) -> str:

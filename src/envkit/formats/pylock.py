@@ -1,5 +1,6 @@
 """pylock.toml, from envkit or any other tool, and envkit's own `[tool.envkit]` table in it."""
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from urllib.parse import quote
 from packaging.pylock import Package, Pylock, PylockUnsupportedVersionError, PylockValidationError
 from packaging.version import Version
 
-from envkit._model.errors import bad_input
+from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import parse_toml
 from envkit._model.secrets import VARIABLE
 from envkit._model.target import Target
@@ -24,7 +25,7 @@ FORMAT = 1
 _LISTS = ("sources", "requirements", "constraints", "extras", "groups", "extra-index-url", "find-links")
 _VALUES = {"index-url": str, "exclude-newer": str, "no-index": bool, "only-binary": bool, "allow-split": bool}
 _TARGET_FIELDS = ("python", "platform", "pip", "cuda_driver", "gpu", "abi")
-_LONG_VALUE = re.compile(r"""(\b(?:url|hash|file|sha256|upload-time) = )"([\w:/.%+-]+)\"""")
+_PLAIN_VALUE = re.compile(r' = "([\w:/.%+-]+)"')
 
 
 def read_lock(file: InputFile) -> Lock:
@@ -50,7 +51,12 @@ def dumps(lock: Lock) -> str:
 
 def lock_toml(file: InputFile) -> dict[str, Any]:
     """tomllib reads a "string" letter by letter and a 'string' in one step, and a lock is mostly addresses."""
-    return parse_toml(_LONG_VALUE.sub(r"\1'\2'", file.text), file.name)
+    if '"""' not in file.text and "'''" not in file.text:  # within any other string, the change is a syntax error
+        parts = _PLAIN_VALUE.split(file.text)
+        parts[1::2] = [f" = '{value}'" for value in parts[1::2]]
+        with contextlib.suppress(EnvkitError):
+            return parse_toml("".join(parts), file.name)
+    return parse_toml(file.text, file.name)
 
 
 def parse_pylock(data: Mapping[str, Any], source: str) -> Pylock:

@@ -189,7 +189,7 @@ class Reader:
         if self._offline and _INDEX_OPTION.match(line):
             return
         typed, line = line, self.expand(line).strip()
-        if _CONTROL.search(line):
+        if not line.isprintable() and _CONTROL.search(line):
             raise ValueError("it holds a control character")
         folders = [self.start, *source.folders[1:]] if self.start else source.folders
         editable = _EDITABLE.match(line)
@@ -244,7 +244,9 @@ def _logical_lines(text: str) -> Iterator[tuple[int, int, str]]:
     """
     parts: list[str] = []
     first = 0
-    for number, line in enumerate([*_BLANK.sub(" ", _INVISIBLE.sub("", text)).split("\n"), ""], start=1):
+    if not text.replace("\n", "").isprintable():
+        text = _BLANK.sub(" ", _INVISIBLE.sub("", text))
+    for number, line in enumerate([*text.split("\n"), ""], start=1):
         if not line and not parts:
             continue
         line = "" if line.startswith("#") else line.partition(" #")[0].rstrip()
@@ -273,8 +275,9 @@ def _locate(reference: str, parent: Source) -> Source:
 def _parse_options(text: str) -> dict[str, Any]:
     """The options that are given, by pip's names for them; or a ValueError."""
     # Most files have no option but hashes, and pip's parser takes longer to import than they take to read.
-    if all(word.startswith("--hash=") for word in text.split()):
-        return {"hashes": [word.removeprefix("--hash=") for word in text.split()]}
+    hashes = [word.removeprefix("--hash=") if word.startswith("--hash=") else None for word in text.split()]
+    if None not in hashes:
+        return {"hashes": hashes}
     import optparse
 
     # A backslash here is a Windows path's, not an escape.

@@ -162,11 +162,11 @@ def _entry_fault(requirement: Requirement, entry: LockedPackage) -> str | None:
             return f"has {entry}"
     elif entry.version and not requirement.specifier.contains(entry.version, prereleases=True):
         return f"has {entry}"
-    kinds = tuple({digest.partition(":")[0] for digest in entry.hashes})
+    kinds = tuple({digest.partition(":")[0] for digest in entry.hashes}) if requirement.hashes else ()
     allowed = {digest.lower() for digest in requirement.hashes if digest.startswith(kinds)}
     if allowed and allowed.isdisjoint(entry.hashes):
         return f"has other hashes of {entry}"
-    if lacking := sorted(requirement.extras & noted(entry.entry, "lacking-extras")):
+    if requirement.extras and (lacking := sorted(requirement.extras & noted(entry.entry, "lacking-extras"))):
         return f"lacks the packages of {entry.name}'s extra {join_words(lacking)}"
     return None
 
