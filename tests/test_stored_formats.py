@@ -1,5 +1,8 @@
 """What a release stored still opens. The samples are never to be changed: add one for each new format."""
 
+import functools
+import hashlib
+import json
 import shutil
 from pathlib import Path
 
@@ -9,6 +12,7 @@ from envkit._store.store import Store
 from envkit.environments.pins import PinMemory
 from envkit.environments.plan import entry_key
 from envkit.formats.reading import load_spec
+from tests.packs.helpers import probed, unpacked, work
 from tests.support.machine import REPOSITORY, python, require
 
 SAMPLES = REPOSITORY / "tests" / "samples"
@@ -53,3 +57,12 @@ def test_a_bundle_of_format_1_builds():
     require(Target().system[:2] == LINUX.system[:2], "the sample is for Linux on x86_64")
     with ensure_env(SAMPLES / "bundle-1.envkit", python=python("3.11")) as env:
         env.run(["python", "-c", "import tiny"], check=True)
+
+
+def test_packs_of_format_1_run_and_keep_their_fingerprint():
+    require(Target().system[:2] == LINUX.system[:2], "the samples are for Linux on x86_64")
+    run = functools.partial(work, ENVKIT_PYTHON=str(python("3.11")))
+    for start in (["sh", SAMPLES / "pack-1.sh"], [unpacked(SAMPLES / "pack-1.tar.gz") / "bin/envkit-run"]):
+        assert run(*start, "tiny-tool").stdout == "Its own docstring. 1.0\n"
+        packages = json.dumps(probed(*start, "python", run=run).identity["packages"], sort_keys=True)
+        assert hashlib.sha256(packages.encode()).hexdigest().startswith("b59461a1eee894939d8548d4")

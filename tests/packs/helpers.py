@@ -1,12 +1,12 @@
 """Workers for packs: a PATH of only the promised tools, and a machine with nothing else on it."""
 
-import json
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
-from envkit import Fingerprint, _probe
+from envkit import _probe
+from envkit.fingerprints.probing import read_answer
 from tests.support.isolation import isolated, require_isolation
 from tests.support.machine import PYENV_ROOT
 
@@ -63,8 +63,7 @@ def unpacked(archive="env.tar.gz", folder="some other place"):
 
 def probed(*python, run=work):
     """The fingerprint that the probe takes when this command starts it."""
-    answer = json.loads(run(*python, "-", input=Path(_probe.__file__).read_text()).stdout)
-    return Fingerprint(answer["identity"], answer["context"])
+    return read_answer(run(*python, "-", input=Path(_probe.__file__).read_text()).stdout)
 
 
 def layers(store="node's store"):
