@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -44,7 +45,10 @@ def test_a_ready_environment_needs_no_click_and_any_other_is_explained(index):
     line = ["run", "requirements.txt", "--", "python", "-c", "import alpha"]
     ready = subprocess.run([sys.executable, "-X", "importtime", "-m", "envkit", *line], capture_output=True, check=True)
     loaded = {row.split()[-1] for row in ready.stderr.decode().splitlines()}
-    assert ("envkit._store.stamps" in loaded, loaded & {"click", "hashlib", "pathlib", "subprocess"}) == (True, set())
+    assert ("envkit._store.stamps" in loaded, loaded & {"click", "json", "hashlib", "pathlib", "subprocess"}) == (
+        True,
+        set(),
+    )
     refused = envkit("run", "requirements.txt", "--", "absent")
     assert (refused.returncode, "command-not-found" in refused.stderr) == (78, True)
     (site(env) / "alpha/__init__.py").unlink()
@@ -56,12 +60,14 @@ def test_a_ready_environment_needs_no_click_and_any_other_is_explained(index):
 @pytest.mark.parametrize("processes", [1, 3])
 def test_every_file_is_checked_by_one_of_the_processes(processes, tmp_path, monkeypatch):
     monkeypatch.setattr(stamps, "_processes", lambda _: processes)
-    monkeypatch.setattr(stamps, "_CHUNK_BYTES", 8)
-    for number in range(9):
-        write(f"file{number}", "")
+    monkeypatch.setattr(stamps, "_CHUNK_BYTES", 30)
+    os.makedirs("lib/site-packages")
+    for name in ("a", "z", *(f"lib/site-packages/{number}" for number in range(9))):
+        write(name, "")
     taken = Inventory.take(str(tmp_path))
     listed = _joined(taken.contents)
     assert stamps.are_unchanged(str(tmp_path), listed, _packed(taken.stamps))
+    assert not stamps.are_unchanged(str(tmp_path), listed.rpartition(b"\0")[0], _packed(taken.stamps))
     for wrong in range(len(taken.stamps)):
         noted = [stamp + (number == wrong) for number, stamp in enumerate(taken.stamps)]
         assert not stamps.are_unchanged(str(tmp_path), listed, _packed(noted))

@@ -68,8 +68,8 @@ def open_local(path: StrPath) -> BinaryIO:
 
 def decode(data: bytes) -> str:
     """Return text as editors and PowerShell save it; a byte that is not UTF-8 becomes U+FFFD."""
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    return data.decode(encoding, "replace").replace("\r\n", "\n").replace("\r", "\n")
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    return data.removeprefix(codecs.BOM_UTF8).decode(encoding, "replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: StrPath, *, limit: int) -> str:

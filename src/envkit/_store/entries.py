@@ -1,12 +1,12 @@
 """One generation of one key on disk: its folder, manifest, lease and notes."""
 
 import contextlib
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from envkit._model.files import write_atomically
+from envkit._model.quick import dump_json, load_json
 from envkit._model.temporary import remove_tree as remove_tree
 from envkit._store import bytecode
 from envkit._store.inventory import FOLDER, Inventory, digest_of
@@ -40,7 +40,7 @@ class Slot:
         """The manifest's first line, or None if there is no readable manifest."""
         try:
             with open(self.manifest, "rb") as manifest:
-                header = json.loads(manifest.readline())
+                header = load_json(manifest.readline())
         except (FileNotFoundError, ValueError):
             return None
         return header if isinstance(header, dict) and header.keys() >= {"id", "path", "size", "needs"} else None
@@ -57,9 +57,9 @@ class Slot:
         write_atomically(os.path.join(self.notes, "stamps"), _packed(inventory.stamps))
         write_atomically(os.path.join(self.notes, "paths"), _joined(inventory.contents))
         checked = bytecode.remove_broken(self.path, _bytecode_folders(inventory), {}, whole_blocks_only=True)
-        write_atomically(os.path.join(self.notes, "bytecode"), json.dumps(checked).encode())
+        write_atomically(os.path.join(self.notes, "bytecode"), dump_json(checked))
         lines = (header, list(inventory.contents), list(inventory.contents.values()))
-        write_atomically(self.manifest, "".join(f"{json.dumps(line)}\n" for line in lines).encode())
+        write_atomically(self.manifest, b"".join(dump_json(line) + b"\n" for line in lines))
         return header
 
     def retire(self) -> None:
@@ -174,14 +174,14 @@ class Entry:
         stamps = [] if len(noted) % _STAMP_BYTES else memoryview(noted).cast("q").tolist()
         with open(self.slot.manifest, "rb") as manifest:
             manifest.readline()
-            paths = json.loads(manifest.readline())
-            return Inventory(dict(zip(paths, json.loads(manifest.readline()), strict=True)), stamps)
+            paths = load_json(manifest.readline())
+            return Inventory(dict(zip(paths, load_json(manifest.readline()), strict=True)), stamps)
 
     def _checked_bytecode(self) -> bytecode.Checked | None:
         if not os.access(self.path, os.W_OK):
             return {}
         try:
-            return dict(json.loads(self.notes.read("bytecode") or b""))
+            return dict(load_json(self.notes.read("bytecode") or b""))
         except (ValueError, TypeError):
             return None
 
@@ -190,7 +190,7 @@ class Entry:
             now = bytecode.remove_broken(self.path, folders, checked)
         except OSError as error:
             return f"{os.path.relpath(error.filename, self.path)} is cut short, and cannot be deleted"
-        self.notes.write("bytecode", json.dumps(now).encode())
+        self.notes.write("bytecode", dump_json(now))
         return None
 
 

@@ -1,13 +1,12 @@
 """What a folder holds, and how to tell quickly that it still does."""
 
-import contextlib
 import os
 import stat
-import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from envkit._model import caller
+from envkit._model.quick import data_sha256
 
 FOLDER = "folder"
 _CHUNK = 1 << 18  # which stays in the processor's cache between reading and hashing
@@ -20,16 +19,6 @@ _UNSETTLED = 0
 def digest_of(*parts: object) -> str:
     """A name for plain data."""
     return data_sha256(ascii(parts).encode())[:24]
-
-
-def data_sha256(data: bytes) -> str:
-    """Loading OpenSSL takes longer than CPython's own code does for all the small hashes of a reuse."""
-    if len(data) < 2 * _CHUNK and "hashlib" not in sys.modules:
-        with contextlib.suppress(ImportError):
-            return str(__import__("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256(data).hexdigest())
-    import hashlib
-
-    return hashlib.sha256(data).hexdigest()
 
 
 def file_sha256(path: str) -> str:

@@ -13,10 +13,10 @@ _SAME = b"="
 
 def are_unchanged(root: str, listed: bytes, noted: bytes) -> bool:
     """Whether each of the paths in `listed`, with a zero byte between them, has its stamp in the array `noted`."""
-    count = listed.count(0) + 1
-    if len(noted) != 8 * count:
+    if not noted or len(noted) % 8:
         return False
-    stamps, shares = memoryview(noted).cast("q"), _processes(count)
+    stamps = memoryview(noted).cast("q")
+    shares = _processes(len(stamps))
     ends = [_path_end(listed, len(listed) * (share + 1) // shares) for share in range(shares)]
     own, helpers = [(0, ends[0])], []
     try:
@@ -33,23 +33,32 @@ def are_unchanged(root: str, listed: bytes, noted: bytes) -> bool:
 
 def _same(root: str, listed: bytes, stamps: memoryview, start: int, end: int) -> bool:
     """For the paths in `listed[start:end]`."""
-    lstat, first, folder = os.lstat, listed.count(0, 0, start), None
+    first = listed.count(0, 0, start)
+    while start < end:
+        stop = min(end, _path_end(listed, start + _CHUNK_BYTES))
+        try:
+            now = _stamps(os.fsencode(root), listed[start:stop])
+        except (OSError, ValueError):
+            return False
+        if now != stamps[first : first + len(now)].tolist():
+            return False
+        start, first = stop + 1, first + len(now)
+    return end < len(listed) or first == len(stamps)
+
+
+def _stamps(root: bytes, listed: bytes) -> list[int]:
+    """Paths come in the order of a walk. Where both ends are in site-packages, the kernel looks that up only once."""
+    if os.stat not in os.supports_dir_fd:
+        statuses = (os.lstat(os.path.join(root, path)) for path in listed.split(b"\0"))
+        return [s.st_ctime_ns + s.st_mtime_ns + s.st_size for s in statuses]
+    above, site, _ = listed[: _path_end(listed, 0)].partition(b"site-packages/")
+    shared = above + site if site and listed.startswith(above + site, listed.rfind(0) + 1) else b""
+    lstat, folder = os.lstat, os.open(os.path.join(root, shared), os.O_RDONLY)
     try:
-        folder = os.open(root, os.O_RDONLY) if os.stat in os.supports_dir_fd else None
-        while start < end:
-            stop = min(end, _path_end(listed, start + _CHUNK_BYTES))
-            paths = listed[start:stop].split(b"\0")
-            paths = paths if folder is not None else [os.path.join(os.fsencode(root), path) for path in paths]
-            now = [(s := lstat(path, dir_fd=folder)).st_ctime_ns + s.st_mtime_ns + s.st_size for path in paths]
-            if now != stamps[first : first + len(now)].tolist():
-                return False
-            start, first = stop + 1, first + len(now)
-    except OSError:
-        return False
+        paths = listed[len(shared) :].split(b"\0" + shared)
+        return [(s := lstat(path, dir_fd=folder)).st_ctime_ns + s.st_mtime_ns + s.st_size for path in paths]
     finally:
-        if folder is not None:
-            os.close(folder)
-    return True
+        os.close(folder)
 
 
 def _path_end(listed: bytes, position: int) -> int:

@@ -1,7 +1,6 @@
 """One call of `ensure_env`, and the record that lets the same call find its entry without reading the spec."""
 
 import contextlib
-import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,9 +11,10 @@ from envkit._model import caller
 from envkit._model.arguments import InstallOptions
 from envkit._model.errors import failure
 from envkit._model.files import write_atomically
+from envkit._model.quick import data_sha256, dump_json, load_json
 from envkit._model.secrets import without_logins
 from envkit._store.entries import Entry, Verify
-from envkit._store.inventory import Inventory, data_sha256, digest_of
+from envkit._store.inventory import Inventory, digest_of
 from envkit._store.locking import Deadline
 from envkit._store.store import Draft, Store
 from envkit.environments.inputs import Input
@@ -95,7 +95,7 @@ class Record(NamedTuple):
         """Write it if there is room and permission; without it, the next call only takes longer."""
         with contextlib.suppress(OSError):
             os.makedirs(store.own("requests"), exist_ok=True)
-            write_atomically(store.own("requests", name), json.dumps(self).encode())
+            write_atomically(store.own("requests", name), dump_json(self))
 
 
 def recall(request: Request) -> Entry | None:
@@ -122,7 +122,7 @@ def _find(request: Request, record: Record) -> Entry | None:
 def _standing_record(path: str, store: Store, name: str) -> Record | None:
     try:
         with open(path, "rb") as file:
-            key, inputs, variables, *rest = json.loads(file.read())
+            key, inputs, variables, *rest = load_json(file.read())
         record = Record(key, [Input(*fields) for fields in inputs], variables, *rest)
     except (OSError, ValueError, TypeError):
         return None
