@@ -193,7 +193,7 @@ class Env:
         """`run`, without waiting, and with the arguments of `subprocess.Popen`."""
         from envkit.environments.processes import Process
 
-        return Process(self._activate(command, inherit, options), **options)
+        return Process(self._activate(command, inherit, options), options)
 
     async def start_async(
         self,

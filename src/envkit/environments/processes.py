@@ -27,7 +27,7 @@ class Process(subprocess.Popen[Any]):
         -15
     """
 
-    def __init__(self, command: StrPath | Sequence[StrPath], **options: Any) -> None:
+    def __init__(self, command: StrPath | Sequence[StrPath], options: Mapping[str, Any]) -> None:
         self._tree = ProcessTree()
         super().__init__(command, **in_own_tree(self._tree, **options))
 

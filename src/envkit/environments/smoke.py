@@ -115,15 +115,10 @@ def execute(env: Env, command: Sequence[str], deadline: Deadline, locks: Sequenc
     # A file, not a pipe: a daemon that the command leaves behind cannot hold us up.
     with tempfile.TemporaryFile() as output:
         try:
-            process = Process(
-                [shutil.which(command[0], path=environ["PATH"]) or command[0], *command[1:]],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=environ,
-                pass_fds=() if sys.platform == "win32" else (*locks, *env.lease_fds),
-                cwd=caller.current().cwd,
-            )
+            inherited = () if sys.platform == "win32" else (*locks, *env.lease_fds)
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, "pass_fds": inherited}
+            words = [shutil.which(command[0], path=environ["PATH"]) or command[0], *command[1:]]
+            process = Process(words, {**streams, "env": environ, "cwd": caller.current().cwd})
         except OSError as error:
             raise _refusal(env, shown, f"could not start: {error.strerror}") from None
         try:
