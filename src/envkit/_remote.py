@@ -104,7 +104,8 @@ def output_file(
             with _bucket(address, settings) as (bucket, key):
                 if not bucket.exists(key.partition("/")[0]):
                     raise bad_input(address, "no such bucket")
-                bucket.put_file(str(path), key, chunksize=16 * _CHUNK, max_concurrency=2)
+                # With two parts at a time, s3fs 2024.6 stores a damaged file.
+                bucket.put_file(str(path), key, chunksize=32 * _CHUNK, max_concurrency=1)
         else:
             with contextlib.closing(Session(settings)) as session:
                 session.put(address, path)

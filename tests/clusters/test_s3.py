@@ -57,7 +57,7 @@ def test_specs_locks_and_fingerprints(bucket, index):
 
 
 def test_a_bundle_goes_up_and_comes_down_once(bucket, index):
-    index.add("left", files={"left/weights.bin": os.urandom(40 << 20)})  # so that it goes in several parts
+    index.add("left", files={"left/weights.bin": os.urandom(70 << 20)})  # so that it goes in several parts
     Path("requirements.txt").write_text("left\n")
     result = envkit("bundle", "requirements.txt", "-o", "s3://jobs/job.envkit", "--json")
     assert json.loads(result.stdout)["path"] == "s3://jobs/job.envkit"

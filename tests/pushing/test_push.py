@@ -47,7 +47,7 @@ def test_one_launcher_reaches_workers_in_every_state(flat):
     report = push(flat, via=[launcher(ready, full, bare)])
     assert sorted(one["origin"] for one in report.details["workers"].values()) == ["built", "reused"]
     assert (len(codes(report, "error")), report.exit_status) == (1, 1)
-    assert report.summary.endswith("2 of 3 workers match the head")
+    assert report.summary.endswith("match the head: 2 of 3")
 
 
 def test_a_cut_connection_leaves_nothing_and_harms_no_other(flat):
@@ -87,7 +87,7 @@ def test_the_fix_that_compare_offers_can_be_run(flat):
 def test_a_worker_without_the_python_is_told_so_before_anything_is_sent(flat):
     report = push(flat, via=[worker("node")], worker_python="/no/such/python")
     assert (codes(report), report.details["workers"]) == (["python-not-found"], {})
-    assert "--fetch-python" in str(report)
+    assert [fix.split()[-1] for fix in report.findings[0].fixes] == ["--fetch-python", "--worker-python"]
     assert taken("node") < 100_000
 
 

@@ -19,7 +19,6 @@ from envkit._model.lazy import Unpack
 from envkit._model.options import SpecOptions
 from envkit._model.report import Finding, Report
 from envkit._model.temporary import temporary_folder
-from envkit._model.text import counted
 from envkit._model.threads import Pool
 from envkit._transport.routes import Prefix, Route, routes_to
 from envkit._transport.sessions import Sessions
@@ -40,6 +39,14 @@ _NO_ANSWER_FIXES = (
     "check that the worker can be reached with no question asked, or allow more time with --timeout",
     "a launcher must pass standard input on with no terminal, as `kubectl exec -i` does",
 )
+# A worker words its fixes for a pack.
+_FOR_A_PUSH = {
+    "in ENVKIT_STORE": "with --worker-store",
+    "in ENVKIT_PYTHON": "with --worker-python",
+    "copy it again": "push again",
+    "make it again with --fetch-python": "push again with --fetch-python",
+    "make it again with --": "use `envkit pack` with --",
+}
 _MOST_ROUNDS = 5  # ask, send, ask of an altered copy, send; and one more, since a launcher may pick other nodes
 
 
@@ -231,7 +238,7 @@ def _report(head: Fingerprint, replies: Mapping[str, _Reply | str]) -> Report:
     compared = compare_workers(head, fingerprints, routes=None) if arrived else Report(details={"groups": []})
     findings = [
         *(
-            error(one.code, some(names), [f"{some(names)}: {one.message}"], *one.fixes)
+            error(one.code, some(names), [f"{some(names)}: {one.message}"], *map(_reworded, one.fixes))
             for one, names in refused.items()
         ),
         *(no_answer(name, reason, *_NO_ANSWER_FIXES) for name, reason in silent.items()),
@@ -244,8 +251,12 @@ def _report(head: Fingerprint, replies: Mapping[str, _Reply | str]) -> Report:
     matching = sum(len(group["workers"]) for group in compared.details["groups"] if group["matches"])
     width = max(map(len, workers), default=0)
     lines = [one_line(f"{name:{width}}  {one['python']}") for name, one in workers.items()]
-    lines.append(f"{matching} of {counted(len(replies), 'worker')} {'matches' if matching == 1 else 'match'} the head")
+    lines.append(f"workers that match the head: {matching} of {len(replies)}")
     return Report(findings, "\n".join(lines), {**compared.details, "unreachable": list(silent), "workers": workers})
+
+
+def _reworded(fix: str) -> str:
+    return next((fix.replace(old, new) for old, new in _FOR_A_PUSH.items() if old in fix), fix)
 
 
 def _with_fixes_for_a_push(finding: Finding) -> Finding:
