@@ -94,7 +94,7 @@ def _install(wheels: Sequence[Package], folder: Path, site: Path) -> None:
         scheme = {name: str(place) for name, place in places.items()}
         destination = SchemeDictionaryDestination(scheme, f"{_PREFIX}/bin/python", "posix", overwrite_existing=True)
         try:
-            with WheelFile.open(wheel.path or "") as source:
+            with WheelFile.open(Path(wheel.path or "")) as source:
                 install(source, destination, {"INSTALLER": b"envkit"})
         except (InstallerError, ValueError, KeyError, zipfile.BadZipFile) as error:
             raise failure("broken-package", package.name, f"{wheel.name} cannot be installed: {error}") from None

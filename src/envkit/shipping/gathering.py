@@ -60,7 +60,7 @@ def open_portable(
             yield Portable(tree, needs, named, head=None, interpreter=own, bytecode=False, declared=True)
             return
         else:
-            python = python or (target and target.asked_python)
+            python = python or (target.asked_python if target else None)
             env = held.enter_context(ensure_env(spec, python=python, fetch_python=fetch_python, **options))  # type: ignore[arg-type]
         found, asked = find_interpreter(env.python), named_version(python) if python else None
         needs = Needs(

@@ -113,7 +113,7 @@ def _data(source: str, roots: Iterable[str], code: Iterable[str]) -> list[str]:
     folders = {folder for root in roots for folder in (packages if root == source else [root])}
     command = ["git", "-c", "safe.directory=*", "-c", "core.fsmonitor=", "ls-files", "-zco", "--exclude-standard"]
     listed = _probe._output(command, 60, cwd=source)
-    known, taken, left = set(listed.split("\0")) if listed else None, [], []
+    known, taken, left = set(listed.split("\0")) if listed else None, list[str](), list[str]()
     for folder in sorted(one for one in folders if _probe._within(one, source)):
         for parent, children, names in os.walk(folder):
             children[:] = [one for one in children if not re.match(r"\.|__pycache__$|.*\.egg-info$", one)]

@@ -39,7 +39,7 @@ class Layer:
         digest = hashlib.sha256(ascii([FORMAT, python, [layer.id for layer in below]]).encode())
         for path in sorted(members):
             digest.update(os.fsencode(f"\0{path}\0{members[path].kind}\0{members[path].content}"))
-        self.id = digest.hexdigest()[:24]
+        self.id: str = digest.hexdigest()[:24]
 
     @functools.cached_property
     def size(self) -> int:
