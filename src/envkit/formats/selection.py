@@ -75,6 +75,8 @@ class Selection(Sequence[Package]):
 
 def choose_file(package: LockedPackage, entry: Package, target: Target, lock_name: str) -> PackageWheel | Gap | None:
     """The best wheel for `target`; None where it takes the entry's source, archive or folder."""
+    if entry.wheels and len(entry.wheels) == 1 and fits(package.files[0], target):
+        return entry.wheels[0]  # most packages have one wheel for all
     wheels = dict(zip(package.files, entry.wheels or (), strict=False))
     if best := best_wheel(wheels, target):
         return wheels[best]

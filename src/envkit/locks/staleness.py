@@ -37,12 +37,14 @@ def unsatisfied(scope: Scope, spec: Spec, machines: Sequence[Target], fix: str) 
     recorded_extras = _extras_by_name(scope.origin.requirements)
     with_address = {one.name for one in (*spec.requirements, *spec.constraints) if one.url}
     asked = [*((one, True) for one in named(scope, spec.requirements)), *((one, False) for one in spec.constraints)]
+    offered = [(machine, scope.on(machine)) for machine in machines]
     for requirement, is_required in asked:
         faults: dict[str, list[Target]] = defaultdict(list)
-        applying = [machine for machine in machines if scope.holds(requirement.marker, machine)]
+        held = [pair for pair in offered if scope.holds(requirement.marker, pair[0])] if requirement.marker else offered
+        applying = [machine for machine, _ in held]
         verdicts: dict[tuple[LockedPackage, ...], str | None] = {}
-        for machine in applying:
-            entries = tuple(scope.on(machine).get(requirement.name, ()))
+        for machine, by_name in held:
+            entries = tuple(by_name.get(requirement.name, ()))
             if entries not in verdicts:
                 verdicts[entries] = _fault(scope, requirement, entries) if entries or is_required else None
             if fault := verdicts[entries]:
