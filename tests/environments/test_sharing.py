@@ -42,6 +42,7 @@ def test_a_wheel_that_uv_has_is_not_fetched_or_kept_again(index, monkeypatch, bu
     assert [path for path in site(env).rglob("*.py") if path.stat().st_nlink > 1] == []
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("version", ["1.0", "1.0+cpu"])
 def test_another_file_of_the_same_name_in_uvs_cache_is_not_taken(index, version):
     index.add("alpha", version, files={"alpha/__init__.py": "value = 'old'"})

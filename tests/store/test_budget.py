@@ -50,6 +50,7 @@ def test_the_budget_holds_and_spares_what_is_leased(index, monkeypatch, caplog):
 
     monkeypatch.setenv("ENVKIT_MAX_SIZE", "1kB")
     assert (ensured(["a"]).origin, specs()) == ("reused", ["a"])
+    assert os.listdir(Store().own("requests"))
     assert "more than ENVKIT_MAX_SIZE=1kB" in caplog.text
     assert [entry.spec for entry in prune()] == ["a"]
 

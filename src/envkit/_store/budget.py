@@ -73,7 +73,10 @@ class Budget:
         from envkit._store import caches, eviction
 
         store = self._store
-        items = [*map(eviction.with_disk_use, eviction.list_entries(store)), *eviction.list_parts(store)]
+        items = [
+            *map(eviction.with_disk_use, eviction.list_entries(store)),
+            *map(_spare_new_shortcuts, eviction.list_parts(store)),
+        ]
         room = self.limit() - caches.disk_use(store.own("pins")) - _FOLDERS_BYTES
         removed = eviction.evict(store, items, unused_for=None, max_size=room, dry_run=dry_run)
         over = max(0, sum(item.size for item in items) - sum(item.size for item in removed) - room)
@@ -93,3 +96,9 @@ class Budget:
                 return abs(age) < _TRUSTED_SECONDS and flag.read() == os.fsencode(self._size)
         except OSError:
             return False
+
+
+def _spare_new_shortcuts(part: "caches.Part") -> "caches.Part":
+    """Or else, while the jobs alone are over the budget, each reuse would lose the record that makes it quick."""
+    is_new = part.cache.kind == "shortcuts" and time.time() - part.last_used < _TRUSTED_SECONDS
+    return part._replace(in_use=True) if is_new else part

@@ -73,15 +73,12 @@ def parts_of(cache: Cache) -> list[Part]:
 
 def remove_part(part: Part) -> bool:
     """Remove it, unless it was used since it was listed or is another user's. No reader sees it half removed."""
-    cache, folder = part.cache, os.path.dirname(part.path)
+    cache = part.cache
     lock = cache.lock and Locks(cache.folder).if_free(os.path.join(cache.folder, cache.lock))
     with contextlib.suppress(OSError, EnvkitError), lock or contextlib.nullcontext(True) as free:
         if free and os.lstat(part.path).st_mtime == part.last_used:
             os.rename(part.path, aside := os.path.join(cache.folder, f".{temporary_name(cache.folder)}"))
             remove_temporary(aside)
-            if os.path.relpath(folder, cache.folder).count(os.sep) > 1:  # the folder of one source's wheels
-                with contextlib.suppress(OSError):
-                    os.rmdir(folder)
             return True
     return False
 
@@ -92,7 +89,24 @@ def tidy(cache: Cache) -> None:
     if cache.kind == "built-wheels":
         builds = Store(cache.folder, ())
         remove_leftovers(builds.own("work"))
+        for source in glob.glob("*", root_dir=builds.own("wheels")):
+            with contextlib.suppress(OSError):
+                if not os.listdir(folder := builds.own("wheels", source)):
+                    os.makedirs(builds.own("locks"), exist_ok=True)
+                    with builds.locks.if_free(builds.own("locks", source)) as free:  # no build is about to fill it
+                        if free:
+                            os.rmdir(folder)
         builds.locks.remove_free(builds.own("locks"))
+        _tidy_beside(os.path.dirname(cache.folder))
+
+
+def _tidy_beside(root: str) -> None:
+    """The folders that hold nothing to measure: a push's scratch files, and links to environments."""
+    remove_leftovers(os.path.join(root, "push"))
+    for name in glob.glob("links/*", root_dir=root):
+        with contextlib.suppress(OSError):
+            if os.path.islink(link := os.path.join(root, name)) and not os.path.exists(link):
+                os.unlink(link)
 
 
 @contextlib.contextmanager

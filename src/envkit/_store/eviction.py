@@ -45,7 +45,8 @@ def evict(
 ) -> list[Listed | Part]:
     """Remove leftovers, items unused for that many seconds, and then the least recently used down to `max_size`."""
     cutoff = None if unused_for is None else time.time() - unused_for
-    remaining = {item.path: item for item in sorted(items, key=lambda item: (_is_whole(item), item.last_used))}
+    in_order = sorted(items, key=lambda item: (_is_whole(item), _is_minor(item), item.last_used))
+    remaining = {item.path: item for item in in_order}
     total = sum(item.size for item in remaining.values())
     minor = sum(item.size for item in remaining.values() if _is_minor(item))
     removed: list[Listed | Part] = []
