@@ -78,28 +78,33 @@ class Chooser(contextlib.ExitStack):
         day = min((moment.day for moment in self._moments if moment.day), default="")
         is_open = request.python is None and not spec.is_conda
         candidates = ranked_pythons(spec, self._listings, day, fetch=request.fetch_python) if is_open else []
-        while candidates and len(self._attempts) < _MOST_PYTHONS:
-            candidate = self._next(candidates)
-            if candidate is None:
-                break
+        waiting: Attempt | None = None
+        while candidates and len(self._attempts) < _MOST_PYTHONS and (candidate := self._next(candidates)):
             candidates.remove(candidate)
-            asked = None if candidate.is_default else candidate.minor
             try:
                 python = candidate.interpreter or self._python(candidate.minor)
             except EnvkitError as error:
                 if error.report.findings[0].code != "python-not-found":
                     raise
+                continue
+            attempt = self._start(python, None if candidate.is_default else candidate.minor, not candidate.interpreter)
+            # Where the first fault asks for another Python, that one may well need no search at all.
+            if len(self._attempts) == 1 and any(one.misfits <= candidate.misfits for one in self._hinted(candidates)):
+                waiting = attempt
             else:
-                self._search(python, asked, is_fetched=candidate.interpreter is None)
+                attempt.search.finish()
         if not self._attempts:
-            self._search(self._python(request.python), request.python, is_fetched=False)
+            self._start(self._python(request.python), request.python, False).search.finish()
         assert self.best
+        if waiting and not (self.best.state.outcome.runs and self.best.state.draft.cost <= waiting.state.draft.cost):
+            self._benches[0].forget_installed()
+            waiting.search.finish()
         return self.best
 
     def _python(self, wanted: str | None) -> Interpreter | Target:
         return self.enter_context(choose_python(self._request._replace(python=wanted), Reading(self._spec, None)))[0]
 
-    def _search(self, python: Interpreter | Target, asked: str | None, *, is_fetched: bool) -> None:
+    def _start(self, python: Interpreter | Target, asked: str | None, is_fetched: bool) -> Attempt:
         target, executable = (python.target, python.executable) if isinstance(python, Interpreter) else (python, None)
         logger.info("Trying %s", f"Python {target.python}" if executable else "conda", extra={"lasting": True})
         solver = self.enter_context(Solver(self._listings.on(target), target, executable))
@@ -108,7 +113,13 @@ class Chooser(contextlib.ExitStack):
             spec = with_computed_lines(spec, target, solver.part(Draft(spec, target)).builder)
         self._benches.append(Bench(self._folder, python, self._request.smoke, self._request.deadline))
         self._attempts.append(Attempt(Search(solver, self._benches[-1], self._moments), asked, is_fetched))
-        self._attempts[-1].search.run(Draft(spec, target))
+        self._attempts[-1].search.start(Draft(spec, target))
+        return self._attempts[-1]
+
+    def _hinted(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Those that the faults so far have asked for."""
+        hints = [hint for one in self._attempts for hint in one.search.python_hints if hint]
+        return [one for one in candidates if hints and one.target.python_version.full in SpecifierSet(",".join(hints))]
 
     def _first(self, candidates: Sequence[Candidate]) -> Candidate:
         """What the pins require may lack a wheel too, and only solving shows that."""
@@ -124,9 +135,7 @@ class Chooser(contextlib.ExitStack):
     def _next(self, candidates: Sequence[Candidate]) -> Candidate | None:
         if self.best is None:
             return self._first(candidates)
-        state, hints = self.best.state, [hint for one in self._attempts for hint in one.search.python_hints]
-        asked_for = SpecifierSet(",".join(filter(None, hints)))
-        hinted = [one for one in candidates if hints and one.target.python_version.full in asked_for]
+        state, hinted = self.best.state, self._hinted(candidates)
         if not state.outcome.runs:
             is_of_no_python = all(fault.finding.code in _OF_NO_PYTHON for fault in state.outcome.faults)
             return None if is_of_no_python else (hinted or candidates)[0]

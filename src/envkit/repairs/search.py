@@ -53,14 +53,25 @@ class Search:
         self.best: State | None = None
         self.python_hints: list[str] = []  # the Pythons that a fault has asked for
 
-    def run(self, draft: Draft) -> State:
-        """The smallest draft that runs, or else the one that came furthest."""
-        self.best = start = self._try(draft, changing=True)
-        cured = self._cure(start)
-        if cured:
+    def start(self, draft: Draft) -> None:
+        """Make it resolve, and try it once."""
+        self.best = self._try(draft, changing=True)
+        self._note_hints(self.best)
+
+    def finish(self) -> None:
+        """Leave in `best` the smallest draft that runs, or else the one that came furthest."""
+        start = self.best
+        assert start
+        if cured := self._cure(start):
             self.best = cured
             self.best = self._shrunk(cured, start.draft.steps)
-        return self.best
+
+    def _note_hints(self, state: State) -> None:
+        minor = (state.at.part.target if state.at else state.draft.target).python_version.minor
+        for cause in (fault.cause for fault in state.outcome.faults if fault.cause):
+            self.python_hints += [cure.specifier for cure in cause.cures if isinstance(cure, UsePython)]
+            self.python_hints += [f"<3.{minor}"] * (cause.kind is Kind.BUILD_PYTHON_TOO_NEW)
+            self.python_hints += [f"!=3.{minor}.*"] * (cause.kind is Kind.PYTHON_LACKS)
 
     def _try(self, draft: Draft, *, changing: bool = False, only: Collection[Check] = ()) -> State:
         try:
@@ -105,6 +116,7 @@ class Search:
         faults = [fault for fault in state.outcome.faults if fault.signature not in self._hopeless]
         if state.at is None or not faults:
             return None
+        self._note_hints(state)
         faults = self._with_dates(faults, state.at)
         for option in self._options(faults, state, state.at):
             if self._bench.count >= MOST_TRIALS:
@@ -125,11 +137,6 @@ class Search:
         ]
         known = [fault for fault in distinct if fault.cause]
         causes = dated([fault.cause for fault in known if fault.cause], at.draft.spec.indexes, _PATIENCE_SECONDS)
-        minor = at.part.target.python_version.minor
-        for cause in causes:
-            self.python_hints += [cure.specifier for cure in cause.cures if isinstance(cure, UsePython)]
-            self.python_hints += [f"<3.{minor}"] * (cause.kind is Kind.BUILD_PYTHON_TOO_NEW)
-            self.python_hints += [f"!=3.{minor}.*"] * (cause.kind is Kind.PYTHON_LACKS)
         better = {fault.check: fault._replace(cause=cause) for fault, cause in zip(known, causes, strict=True)}
         return [better.get(fault.check, fault) for fault in distinct]
 

@@ -135,6 +135,10 @@ class Bench:
         self._outcomes[partial] = outcome
         return outcome
 
+    def forget_installed(self) -> None:
+        """Another bench has used the folder."""
+        self._installed = None
+
     def _build_sources(self, plan: Plan) -> list[Fault]:
         """Build them before anything is installed, so that a failure costs no download. The first ends the others."""
         builds = plan.settings.builds
