@@ -5,6 +5,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.index import _Handler
+
 # Leaves three kinds of process behind: a plain child, a daemon with a session of its own, and one with no variables.
 _FAMILY = """\
 import os, subprocess, time
@@ -43,3 +45,22 @@ def own_threads():
 def open_files(folder):
     names = (os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd"))
     return [name for name in names if name.startswith(str(folder))]
+
+
+@contextlib.contextmanager
+def sending_half(monkeypatch, size):
+    """In the block, every index stops halfway through a file of at least `size` bytes."""
+    over, send_file = threading.Event(), _Handler.send_file
+
+    def in_halves(handler, data):
+        if len(data) < size:
+            return send_file(handler, data)
+        handler.reply(200, data[: size // 2], {"Content-Length": str(len(data))})
+        over.wait()
+        return handler.wfile.write(data[size // 2 :])
+
+    monkeypatch.setattr(_Handler, "send_file", in_halves)
+    try:
+        yield
+    finally:
+        over.set()

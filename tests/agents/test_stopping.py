@@ -23,7 +23,7 @@ from envkit import (
     ensure_env_async,
     list_envs,
 )
-from tests.agents.helpers import family, open_files, own_threads, survivors
+from tests.agents.helpers import family, open_files, own_threads, sending_half, survivors
 from tests.environments.helpers import ensured, refusal, version, wait_for
 from tests.support.packages import make_project
 
@@ -169,6 +169,21 @@ def test_what_a_stop_has_no_time_to_remove_goes_later(index, monkeypatch):
     assert ([entry.complete for entry in list_envs()], len(os.listdir())) == ([False], 1)
     assert version(ensured(["alpha"])) == "1.0"
     assert ([entry.complete for entry in list_envs()], os.listdir()) == ([True], [])
+
+
+@pytest.mark.integration
+def test_what_a_killed_uv_had_unpacked_counts_for_the_budget(index, monkeypatch):
+    index.pep658 = True
+    index.add("alpha", files={"alpha/data": os.urandom(4_000_000)})
+    monkeypatch.setenv("ENVKIT_MAX_SIZE", "1MB")
+
+    def unpacked():
+        return sum(path.stat().st_size for path in Path.home().rglob("alpha/data"))
+
+    with sending_half(monkeypatch, 4_000_000):
+        cancelled(["alpha"], lambda: unpacked() > 1_000_000)
+    ensured([])
+    assert unpacked() == 0
 
 
 class Fuse(threading.Event):

@@ -53,7 +53,8 @@ def caches_of(store: Store) -> list[Cache]:
             Cache("listings", os.path.join(root, "index-1", "uv"), ("*-v[0-9]*",), minor=True, lock=".lock"),
             Cache("shortcuts", os.path.join(root, "home"), ("*", ".*"), minor=True),
             Cache("built-wheels", os.path.join(root, "builds"), ("v1/wheels/*/*",)),
-            Cache("wheels", os.path.join(root, "uv"), ("archive-v*/*", "[!a]*-v[0-9]*"), lock=".lock"),
+            # `.tmp*` is what a cancelled uv had unpacked so far.
+            Cache("wheels", os.path.join(root, "uv"), ("archive-v*/*", "[!a]*-v[0-9]*", ".tmp*"), lock=".lock"),
             Cache("wheels", os.path.join(root, "files-1")),
             Cache("conda-packages", os.path.join(default_store(), "conda-1")),
         ]
