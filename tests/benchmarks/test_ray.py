@@ -1,7 +1,8 @@
 """From a connected driver to a first task's result, with envkit and with Ray's own `pip` and `uv` environments.
 
-Each has an empty store and caches ("cold"), and then keeps them across a restart of the cluster. The cluster has one
-node, so that each builds once, and all install from one local folder of wheels.
+Each has an empty store and caches ("cold"), and then keeps them across a restart of the cluster. All install from one
+local folder of wheels. The task runs on the driver's node, or else on a second, to which envkit sends the environment
+and on which Ray builds it. Both nodes share this machine's cores and disk.
 """
 
 import json
@@ -20,12 +21,11 @@ from tests.support.machine import REPOSITORY, python
 from tests.support.nodes import require_installed
 from tests.support.ray_cluster import RayCluster
 
-TOOLS = ("envkit", "pip", "uv")
 STATES = ("cold", "restarted cluster")
 ROUNDS = 3
 DRIVER = """
 import sys, time, ray
-tool, requirements = sys.argv[1:]
+tool, requirements, node = sys.argv[1:]
 ray.init("auto")
 start = time.perf_counter()
 if tool == "envkit":
@@ -33,15 +33,16 @@ if tool == "envkit":
     runtime_env = ensure_runtime_env(requirements)
 else:
     runtime_env = {tool: open(requirements).read().splitlines(), "config": {"setup_timeout_seconds": 1800}}
-ray.get(ray.remote(lambda: __import__("numpy").__version__).options(runtime_env=runtime_env).remote())
+task = ray.remote(lambda: __import__("numpy").__version__)
+ray.get(task.options(runtime_env=runtime_env, resources={node: 0.01}).remote())
 print("seconds", time.perf_counter() - start)
 """
 
 
 @pytest.mark.registry
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("workload", ["numpy", "ml"])
-def test_a_first_task_beside_rays_own_environments(ml_wheels, tmp_path, workload):
+@pytest.mark.parametrize(("workload", "node"), [("numpy", "head"), ("ml", "head"), ("ml", "second")])
+def test_a_first_task_beside_rays_own_environments(ml_wheels, tmp_path, workload, node):
     require_isolation()
     require_installed("ray")
     pinned = [line for line in (WORKLOADS / "ml-py311.txt").read_text().splitlines() if "==" in line]
@@ -52,26 +53,32 @@ def test_a_first_task_beside_rays_own_environments(ml_wheels, tmp_path, workload
     run(UV, "pip", "install", "--python", base, "--compile-bytecode", "--link-mode", "copy", ray, REPOSITORY)
     run(base, "-m", "pip", "download", "-d", "wheels", "-f", ml_wheels, "-r", "requirements.txt", ray, "uv")
 
-    command = isolated(sys.executable, "-m", __name__, base, tmp_path / "wheels", tmp_path / "requirements.txt")
+    # pip's environment takes most of the time, so one comparison with it is enough.
+    tools = ["envkit", "uv", *(["pip"] if workload == "numpy" else [])]
+    places = [base, tmp_path / "wheels", tmp_path / "requirements.txt", node]
+    command = isolated(sys.executable, "-m", __name__, *places, *tools)
     seconds = json.loads(run(*command, cwd=REPOSITORY))
     for state in STATES:
         ours = statistics.median(seconds[f"envkit {state}"])
-        for peer in TOOLS[1:]:
+        for peer in tools[1:]:
             theirs = statistics.median(seconds[f"{peer} {state}"])
-            work = f"Ray, {workload}, {state}, beside its {peer} environment ({ours:.1f} s against {theirs:.1f} s)"
+            work = (
+                f"Ray, {workload} on the {node} node, {state}, beside its {peer} ({ours:.1f} s against {theirs:.1f} s)"
+            )
             amount(work, ours / theirs, "x", goal=1)
 
 
-def _measure(base, wheels, requirements):
+def _measure(base, wheels, requirements, node, *tools):
     settings = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": wheels, "UV_FIND_LINKS": wheels, "UV_OFFLINE": 1}
     settings |= {"PATH": f"{Path(base).parent}:/usr/bin:/bin", "VIRTUAL_ENV": Path(base).parents[1]}
     seconds = {}
-    for tool in TOOLS * ROUNDS:
+    for tool in tools * ROUNDS:
         folder = Path(tempfile.mkdtemp())  # short, for Ray's sockets, and on the disk that the stores are on
         for state in STATES:
             with RayCluster(folder, folder / "ray") as cluster:
-                cluster.add_node("head", base, **settings)
-                result = cluster.run(base, "-c", DRIVER, tool, requirements, **settings)
+                for name in dict.fromkeys(["head", node]):
+                    cluster.add_node(name, base, **settings)
+                result = cluster.run(base, "-c", DRIVER, tool, requirements, node, **settings)
             assert result.returncode == 0, result.stderr
             seconds.setdefault(f"{tool} {state}", []).append(float(result.stdout.partition("seconds ")[2].split()[0]))
         shutil.rmtree(folder, ignore_errors=True)

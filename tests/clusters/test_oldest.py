@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.trial, pytest.mark.registry]
         ("3.10", "distributed==2023.1.0", "test_dask.py"),
         ("3.11", "distributed==2024.8.0", "test_dask.py"),
         ("3.11", "ray[client,default]==2.43.0", "test_ray.py"),
-        ("3.10", "ray[client,default]==2.9.0", "test_ray.py::test_compare_names_the_node_that_differs"),
+        ("3.10", "ray[client,default]==2.10.0", "test_ray.py::test_compare_names_the_node_that_differs"),
         ("3.10", "pyspark==3.4.0", "test_spark.py"),
         ("3.11", "pyspark==3.5.*", "test_spark.py"),
     ],

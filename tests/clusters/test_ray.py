@@ -1,14 +1,17 @@
 import json
+import platform
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
-from envkit import list_envs
+from envkit import bundle, list_envs
 from tests.clusters.recipes import EXAMPLES, errors, last_json
 from tests.support.index import Index
 from tests.support.nodes import free_port, listens, make_environment, repack, require_installed
-from tests.support.packages import make_project
+from tests.support.packages import make_project, make_wheel
 from tests.support.ray_cluster import RayCluster
 
 pytestmark = pytest.mark.integration
@@ -120,7 +123,7 @@ print(json.dumps(seen))
     cluster.wait_for(lambda: "ensured\n" in cluster.log("driver") or driver.poll() is not None)
     assert driver.poll() is None, cluster.log("driver")
     try:
-        waits = {"RAY_worker_register_timeout_seconds": 10}
+        waits = {"RAY_worker_register_timeout_seconds": 15, "RAY_pop_worker_max_retries": 30}
         cluster.add_node("late", pythons["other"], hidden=cluster.drivers_files, **waits)
         cluster.wait_for(lambda: "compared\n" in cluster.log("driver"))
         cluster.add_node("broken", pythons["other"], ENVKIT_STORE="/dev/null/store")
@@ -255,3 +258,53 @@ print("tiny is", ray.get(ray.remote(lambda: __import__("helper").look()).options
     submit = ["-m", "ray.scripts.scripts", "job", "submit", "--working-dir", "job", "--", pythons["driver"], "main.py"]
     result = cluster.run(pythons["driver"], *submit, RAY_ADDRESS=f"http://127.0.0.1:{JOBS_PORT}")
     assert (result.returncode, "tiny is 3.0" in result.stdout) == (0, True), result.stdout + result.stderr
+
+
+@pytest.mark.trial
+def test_a_folder_with_a_uv_lock_and_a_bundle(cluster, pythons, wheels):
+    make_wheel("wheels", "tiny", "5.0")
+    Path("pyproject.toml").write_text('[project]\nname = "job"\nversion = "1"\ndependencies = ["tiny"]\n')
+    subprocess.run([find_uv_bin(), "lock", "--python", sys.executable, "--no-index", "-f", "wheels"], check=True)
+    bundle(["tiny", "ray"], "job.envkit", no_index=True, find_links=["wheels", wheels[1]])
+    script = f"""
+found = [ensure_runtime_env(find_links={str(wheels[1])!r}, no_index=True)]
+found.append(ensure_runtime_env("job.envkit", verify="hash"))
+print(json.dumps([on("other", runtime_env)[0] for runtime_env in found]))
+"""
+    assert drive(cluster, pythons, script) == ["5.0", "5.0"]
+
+
+@pytest.mark.trial
+def test_a_base_must_be_on_the_nodes(cluster, pythons, tmp_path):
+    make_wheel("wheels", "more")
+    script = f"""
+options = {{"no_index": True, "find_links": "wheels"}}
+seen = on("other", ensure_runtime_env(["more"], base={str(pythons["head"])!r}, **options))[0]
+print(json.dumps([seen, refusal(["more"], base=sys.executable, **options)["code"]]))
+"""
+    assert drive(cluster, pythons, script) == ["1.0", "package-missing"]
+
+
+@pytest.mark.trial
+def test_a_node_with_an_older_glibc_gets_its_own_wheels_or_builds_itself(cluster, pythons, wheels, tmp_path):
+    for glibc in ("2_28", "2_34"):
+        files = {"tiny/__init__.py": f"__version__ = '{glibc}'\n"}
+        make_wheel("wheels", "tiny", tag=f"py3-none-manylinux_{glibc}_{platform.machine()}", files=files)
+    make_wheel("wheels", "more")
+    older = make_environment(tmp_path / "older", "ray", "envkit")
+    (site,) = tmp_path.glob("older/lib/*/site-packages")
+    (site / "sitecustomize.py").write_text("import os\nos.confstr = lambda name: 'glibc 2.28'\n")
+    script = f"""
+import envkit
+options = {{"no_index": True, "find_links": ["wheels", {str(wheels[1])!r}]}}
+runtime_env = ensure_runtime_env(["tiny"], with_packages="more", **options)
+seen = [on(node, runtime_env)[:2] for node in ("other", "older")]
+lock = envkit.resolve(["tiny", "ray"], [envkit.Target(platform="manylinux_2_28_{platform.machine()}")], **options)
+print(json.dumps([*seen, on("older", ensure_runtime_env(lock, with_packages="more", **options))[:2]]))
+"""
+    cluster.add_node("older", older)
+    try:
+        seen = [(version, "/packs-1/" in prefix) for version, prefix in drive(cluster, pythons, script)]
+    finally:
+        cluster.remove_nodes(pythons["head"], "older")
+    assert seen == [("2_34", True), ("2_28", True), ("2_28", False)]

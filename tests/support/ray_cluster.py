@@ -56,6 +56,8 @@ class RayCluster(Daemons):
     def add_node(self, name, python, *, hidden=(), settings=None, **variables):
         """Start a node that has a resource of its name, and sees the `hidden` folders empty. The first is "head"."""
         env = self.variables(name, **variables)
+        if hidden:  # two nodes that unpack a job's working folder in one place remove each other's
+            hidden = [*hidden, f"{self._temp_dir}/session_latest/runtime_resources"]
         hiding = ["unshare", "--mount", "sh", "-c", _HIDING, "sh", *hidden, "--"] if hidden else []
         arguments = [name, self._port, self._temp_dir, json.dumps(settings or {})]
         process = self.start(name, *hiding, python, "-c", _NODE, *arguments, env=env)

@@ -42,7 +42,7 @@ def serve(settings: bytes, send: Callable[[object], None]) -> None:
     head, options = pickle.loads(settings)
     refused: dict[str, Answer] = {}
     send("ready")
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         match pickle.load(sys.stdin.buffer):
             case ("check", name, reply):
                 answer = as_answer(reply)

@@ -75,23 +75,25 @@ class Supply(NamedTuple):
 def supply(
     request: Request,
     facts: Mapping[str, Any],
+    ray_version: str,
     own_node: str | None,
     held: contextlib.ExitStack,
     source: Callable[..., Any],
 ) -> Supply:
-    """Provide for the nodes that gave these `facts`. `source(method, ...)` calls the keeper that serves the layers.
+    """Provide for the nodes that gave these `facts`; one that has given none is this machine.
 
-    The driver's `own_node` uses the environment where it was built, so a cluster of that node alone packs nothing.
+    `source(method, ...)` calls the keeper that serves the layers. The driver's `own_node` uses the environment where
+    it was built, so a cluster of that node alone packs nothing.
     """
     here = find_interpreter(request.base).target
-    machines = {node: _target(fact["machine"]) for node, fact in facts.items()}
-    if request.base is not None and any(machine.python != here.python for machine in machines.values()):
+    machines = {node: _target(fact["machine"]) if fact else here for node, fact in facts.items()}
+    if request.base is not None and here.python not in {fact["machine"]["python"] for fact in facts.values()}:
         message = f"the base has Python {here.python}, and Ray's workers must have the cluster's"
         raise failure("python-version", str(request.base), message, "choose a base with the cluster's Python")
     like_here = [node for node, machine in machines.items() if _serves(here, machine)]
     foreign = dict(sorted({_kind(machines[node]): machines[node] for node in machines.keys() - like_here}.items()))
     targets = [*([here] if like_here else []), *foreign.values()]
-    recipe = _recipe(request, targets, next(iter(facts.values()))["ray"], needs_lock=bool(foreign))
+    recipe = _recipe(request, targets, ray_version, needs_lock=bool(foreign))
 
     env = held.enter_context(_built_here(recipe, here)) if like_here else None
     plan: dict[str, Any] = {"in_place": {}, "parcels": {}, "pack_later": None, "unpackable": [], "build": None}
@@ -141,7 +143,7 @@ def _kind(target: Target) -> str:
 
 
 def _recipe(request: Request, targets: Sequence[Target], ray_version: str, *, needs_lock: bool) -> _Recipe:
-    bundled = isinstance(request.spec, str | os.PathLike) and sniff(request.spec) is Format.BUNDLE
+    bundled = isinstance(request.spec, str | os.PathLike) and sniff(os.fspath(request.spec)) is Format.BUNDLE
     if bundled:
         read = Spec(lock=BundleFile(str(request.spec)).locks()[0])
     else:
@@ -182,7 +184,7 @@ def _pack(plan: dict[str, Any], recipe: _Recipe, kinds: Mapping[str, Env | Targe
     from envkit.shipping.gathering import open_portable
 
     with contextlib.ExitStack() as opened:
-        layers = {}
+        layers = dict[str, Any]()
         for kind, made in kinds.items():
             try:
                 if isinstance(made, Env):

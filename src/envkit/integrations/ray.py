@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 # What Ray sets in a task that asks for no CPU and no GPU.
 _RAY_VARIABLES = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONBREAKPOINT": "ray.util.rpdb.set_trace"}
 _CONNECT_SECONDS = 10
-_OLDEST_TO_COMPARE = "2.9"
+_OLDEST_TO_COMPARE = "2.10"  # before it, Ray requires a virtualenv that is too old for envkit
 _OLDEST_TO_RUN = "2.43"  # the first with `py_executable`
 
 # Each environment's keepers and lease. Ray ends an actor whose last handle is dropped, and these must outlast the call.
@@ -135,7 +135,7 @@ def ensure_runtime_env(
         >>> train.options(runtime_env=ensure_runtime_env("requirements.txt")).remote()
     """
     from envkit.fingerprints.probing import probe_source
-    from envkit.integrations._ray_supply import Request, supply
+    from envkit.integrations._ray_supply import Request, Supply, supply
 
     ray = _import_ray(_OLDEST_TO_RUN)
     if not ray.is_initialized():
@@ -154,10 +154,16 @@ def ensure_runtime_env(
             calls = {node: getattr(keepers[node], method).remote(*arguments) for node in only}
             return _answers(ray, nodes, calls, timeout)
 
-        facts = ask("describe", sys.executable)
         source, is_ours = _source_node(ray, nodes)
-        ours = source if is_ours and facts[source]["sees_driver"] else None
-        plan, env, copies = supply(request, facts, ours, held, lambda *call: ask(*call, only=[source])[source])
+
+        def provide(facts: Mapping[str, Any], ray_version: str, own_node: str | None) -> Supply:
+            return supply(request, facts, ray_version, own_node, held, lambda *call: ask(*call, only=[source])[source])
+
+        # On a cluster of this node alone, build while its keeper starts.
+        early = provide({source: None}, ray.__version__, source) if is_ours and len(nodes) == 1 and not base else None
+        facts = ask("describe", sys.executable)
+        ours = source if is_ours and facts[source]["sees_driver"] else None  # it may be in another container
+        plan, env, copies = early if early and ours else provide(facts, facts[source]["ray"], ours)
         plan |= {"token": digest_of(plan["token"], commands)[:20], "smoke": commands}
         logger.info("Ensuring the environment on %s", counted(len(nodes), "node"))
         built = ask("ensure", plan, keepers[source])

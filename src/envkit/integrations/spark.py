@@ -30,6 +30,7 @@ else:
 __all__ = ["compare_executors", "probe_workers", "use_env"]
 
 _OLDEST = "3.4"
+_TRIAL_SECONDS = 3600  # the executors fetch and unpack the archive first
 _SPARKS_OWN = ("pyspark", "py4j")  # executors get these as zip files from Spark itself
 
 # Spark takes one program as its Python, with no arguments, and puts this one beside the unpacked archive.
@@ -86,7 +87,8 @@ def use_env(
             # A local master runs tasks in the driver, whose working folder is not where the files go.
             is_local = context._jsc.sc().isLocal()
             context.pythonExec = _import_spark().SparkFiles.get(f"{name}.sh") if is_local else f"./{name}.sh"
-            Report(refusals(evaluate_everywhere(context, "''", TIMEOUT, wait_for_all=False))).raise_for_errors()
+            trials = evaluate_everywhere(context, "''", options.get("timeout") or _TRIAL_SECONDS, wait_for_all=False)
+            Report(refusals(trials)).raise_for_errors()
             on_failure.pop_all()
         _in_use[context.applicationId] = portable.head
         _held.push(held.pop_all())
