@@ -93,7 +93,7 @@ def test_a_job_runs_in_its_lock_with_its_gpu_or_is_held(pool, site, project):
     # The job's lock lies in its scratch folder, and there is no index to name.
     Path("pylock.toml").write_text(Path("pylock.toml").read_text().replace('"wheels', f'"{Path.cwd()}/wheels'))
     assert pool.outcome(pool.submit(EXAMPLES / "htcondor.sub")) == ("completed", 0, 1), Path("job.err").read_text()
-    assert Path("job.out").read_text() == "trained with tiny 3.0 on CUDA0 []\n"
+    assert Path("job.out").read_text() == "trained with tiny 3.0 on 0 []\n"
 
     Path("pylock.toml").write_text("lock-version = [")
     assert pool.outcome(pool.submit(EXAMPLES / "htcondor.sub")) == ("held", 78, 1)
