@@ -4,6 +4,7 @@ This only ever starts the command. In every other case it returns, and the whole
 """
 
 import contextlib
+import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -33,7 +34,8 @@ SHORT = {"-i": "--index-url", "-f": "--find-links"}
 
 
 def run_if_ready(arguments: Sequence[str]) -> None:
-    if sys.platform == "win32" or not (parsed := parse(arguments)):  # on Windows, click expands the arguments
+    parsed = None if os.name == "nt" else parse(arguments)  # on Windows, click expands the arguments
+    if parsed is None:
         return
     line, options = parsed
     inherit, options["build"] = options.pop("inherit", ()), not options.pop("no_build", False)

@@ -73,6 +73,7 @@ class Budget:
         from envkit._store import caches, eviction
 
         store = self._store
+        items: list[eviction.Listed | caches.Part]
         items = [
             *map(eviction.with_disk_use, eviction.list_entries(store)),
             *map(_spare_new_shortcuts, eviction.list_parts(store)),

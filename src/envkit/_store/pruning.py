@@ -106,7 +106,7 @@ def prune(
         if budget and seconds is None and limit is None and not all:
             removed = Budget(opened, budget).evict(dry_run=dry_run)[0]
         else:
-            items = [*list_entries(opened), *list_parts(opened)]
+            items: list[Listed | Part] = [*list_entries(opened), *list_parts(opened)]
             removed = evict(opened, items, unused_for=0 if all else seconds, max_size=limit, dry_run=dry_run)
         if pins and not dry_run:
             remove_tree(opened.own("pins"))
