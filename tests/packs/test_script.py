@@ -108,6 +108,8 @@ def test_the_wrong_python_or_processor_is_refused(head):
     assert layers() == []
     wrap("uname", "echo Linux s390x; exit")
     assert "this machine is s390x" in job(status=78).stderr
+    os.unlink("tools/sha256sum")
+    assert "job.sh needs sha256sum" in job(status=78).stderr
 
 
 def test_the_store_is_a_private_temporary_folder_unless_one_is_named(head):

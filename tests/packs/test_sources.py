@@ -1,6 +1,7 @@
 """What goes into a pack: working environments, editable code, other targets, and no secret."""
 
 import gzip
+import hashlib
 import json
 import os
 import shutil
@@ -148,3 +149,42 @@ def test_what_cannot_be_done_is_refused_and_nothing_is_lost(spec, output, option
         pack(spec, output, **options)
     assert said in str(raised.value)
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("mine.sh", "#!/bin/sh\n")]
+
+
+@pytest.mark.parametrize("installer", ["conda", "micromamba"])
+def test_a_conda_environment_learns_its_new_folder(installer):
+    """A stand-in, with the records that each installer writes. test_bare_worker.py has real ones."""
+    prefix, placeholder = install("prefix", make_wheel(".", "tiny")), "/" + "p" * 254
+    (prefix / "pyvenv.cfg").unlink()
+    (prefix / "bin/python").unlink()
+    (prefix / "bin/python").symlink_to(sys._base_executable)
+    originals = {"lib/libdata.so": f"\0{placeholder}/share/data\0next\0", "lib/data.pc": f"prefix={placeholder}\n"}
+    entries = []
+    for path, text in originals.items():
+        installed = text.replace(placeholder, str(prefix))
+        installed = installed.replace("\0next", "\0" * (len(text) - len(installed)) + "\0next")
+        write({prefix / path: installed})
+        hashes = [hashlib.sha256(one.encode()).hexdigest() for one in (text, installed)]
+        said = {"prefix_placeholder": placeholder, "file_mode": "binary" if "\0" in text else "text"}
+        entries.append({"_path": path, "sha256": hashes[0], "sha256_in_prefix": hashes[1]})
+        entries[-1] |= said if installer == "conda" else {}
+    url = "https://me:hunter2@conda.example.org/t/hunter2/main/linux-64/data-1-0.conda"
+    write(
+        {
+            prefix / "conda-meta/data-1-0.json": json.dumps(
+                {"name": "data", "url": url, "files": [*originals], "paths_data": {"paths": entries}}
+            ),
+            prefix / "conda-meta/state": json.dumps({"env_vars": {"API_TOKEN": "hunter2", "ONE": f"{prefix}/1"}}),
+            prefix / "etc/conda/activate.d/mine.sh": f'export TWO="{prefix}/2"\nexport PASSWORD=hunter2\n',
+            **dict.fromkeys([prefix / "conda-meta/history", prefix / ".condarc"], "hunter2"),
+        }
+    )
+    pack(prefix, "job.sh")
+    folder = Path(job().stdout.strip())
+    assert job("sh", "-c", "echo $ONE $TWO").stdout == f"{folder}/1 {folder}/2\n"
+    assert (folder / "lib/data.pc").read_text() == f"prefix={folder}\n"
+    library = (folder / "lib/libdata.so").read_text()
+    assert library == f"\0{folder}/share/data".ljust(originals["lib/libdata.so"].index("next"), "\0") + "next\0"
+    assert hashlib.sha256(library.encode()).hexdigest() in (folder / "conda-meta/data-1-0.json").read_text()
+    assert not any(b"hunter2" in path.read_bytes() for path in folder.rglob("*") if path.is_file())
+    assert "choose a shorter ENVKIT_STORE" in job(store="long/" * 50, status=78).stderr

@@ -40,10 +40,13 @@ ek_sum={sha256}
 """
 _CHECKED = """\
 # envkit-pack {format}: a Python environment. Run `sh THIS_FILE -- COMMAND`, or `sh THIS_FILE --help`.
-exec /bin/sh -c 'ek_end() {{ echo "error[$ek_code]: $0 $ek_said; copy it again" >&2; exit 78; }}; trap ek_end 0
-ek_code=download-incomplete ek_said="is cut off, or has grown"
+exec /bin/sh -c 'ek_end() {{ echo "error[$ek_code]: $0 $ek_said" >&2; exit 78; }}; trap ek_end 0
+for ek_name in stat dd tail sha256sum tar gzip; do
+ek_code=command-not-found ek_said="needs $ek_name, which is not on the PATH"; command -v $ek_name >/dev/null || exit
+done
+ek_code=download-incomplete ek_said="is cut off, or has grown; copy it again"
 [ "$(stat -Lc %s -- "$0")" -eq {size:<14} ] || exit
-ek_code=hash-mismatch ek_said="was altered or damaged"
+ek_code=hash-mismatch ek_said="was altered or damaged; copy it again"
 ek_text=$(dd if="$0" bs={length:<6} count=1 status=none | tail -n +4)
 [ "$(printf "%s\\n" "$ek_text" | sha256sum)" = "$1  -" ] || exit
 trap - 0; set +euf; shift; eval "${{ek_text#*[#]code}}"' "$0" "$ek_sum" "$@"

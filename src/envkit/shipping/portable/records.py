@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 _MACHINES_OWN = ("link", "extracted_package_dir", "package_tarball_full_path", "auth")
 _SETTING = re.compile(rb"""(?m)^[ \t]*(?:export[ \t]+)?(\w+)=["']?([^$\n"']+)["']?[ \t]*$""")
 _LARGEST_GENERATED = 1 << 20
+_USUAL_ROOM = 255
 _SYSCONFIG = """
 def _moved(old, new=__import__("os").path.abspath(__file__).rsplit("/", 3)[0]):
     build_time_vars.update({{k: v.replace(old, new) for k, v in build_time_vars.items() if isinstance(v, str)}})
@@ -63,6 +64,7 @@ class CondaRecords:
     def amend(self) -> None:
         tree, owned = self._tree, set[str]()
         self._move_sysconfig()
+        self._move_activation()
         for path in tree.children("conda-meta"):
             if path.endswith(".json") and tree[path].is_file:
                 record = json.loads(tree[path].read())
@@ -89,6 +91,14 @@ class CondaRecords:
             if re.search(r"/_sysconfigdata\w*[-\w]*\.py$", path) and self._tree[path].is_file:
                 self._tree.rewrite(path, self._tree[path].read() + _SYSCONFIG.format(prefix=self.prefix).encode())
 
+    def _move_activation(self) -> None:
+        tree, prefix = self._tree, os.fsencode(self.prefix)
+        for path in [path for path in tree.children("etc/conda/activate.d") if tree[path].is_file]:
+            lines = tree[path].read().splitlines(keepends=True) if path.endswith(".sh") else ()
+            if any(prefix in line for line in lines):
+                moved = (line if b"'" in line else line.replace(prefix, b"${CONDA_PREFIX}") for line in lines)
+                tree.rewrite(path, b"".join(moved))
+
     def _amend(self, record: dict[str, Any]) -> None:
         for key in _MACHINES_OWN:
             record.pop(key, None)
@@ -97,12 +107,23 @@ class CondaRecords:
         for path, entry, member in self._files(record):
             if self._tree.replaced.get(path, "") == (entry.get("sha256_in_prefix") or entry.get("sha256")):
                 entry["sha256_in_prefix"] = member.content
-            if entry.get("prefix_placeholder") and member.size and "/_sysconfigdata" not in path:
-                is_binary = entry.get("file_mode") == "binary"
-                if is_binary or os.fsencode(self.prefix) in member.read():
-                    self.bound[path] = len(entry["prefix_placeholder"]) if is_binary else 0
-                    if is_binary or member.kind == "program":
-                        self.owners.add(record.get("name", ""))
+            # micromamba does not say which files it wrote the prefix into, but their hashes are not the archive's.
+            is_suspect = entry.get("prefix_placeholder") or member.content != entry.get("sha256")
+            if is_suspect and not re.search(r"/_sysconfigdata|\.pyc$", path) and self._names_prefix(member):
+                mode = entry.get("file_mode") or ("binary" if b"\0" in member.read(_LARGEST_GENERATED) else "text")
+                room = len(entry.get("prefix_placeholder") or "") or _USUAL_ROOM
+                self.bound[path] = room if mode == "binary" else 0
+                if mode == "binary" or member.kind == "program":
+                    self.owners.add(record.get("name", ""))
+
+    def _names_prefix(self, member: Member) -> bool:
+        prefix, seen = os.fsencode(self.prefix), b""
+        if isinstance(member.source, bytes):
+            return prefix in member.source
+        with open(member.source, "rb") as file:
+            while prefix not in seen and (chunk := file.read(1 << 20)):
+                seen = seen[-len(prefix) :] + chunk
+        return prefix in seen
 
     def _files(self, record: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], Member]]:
         for entry in (record.get("paths_data") or {}).get("paths", ()):

@@ -97,6 +97,8 @@ ek_outlast() {
     while [ -L "$1" ]; do
         ek_state "$ek_owner"
         case $? in
+        0) ek_quiet=$(((ek_quiet + 1) % 25))
+            [ $ek_quiet != 0 ] || [ "$(readlink "$1")" = "$ek_owner" ] || return 0 ;;
         1) [ "$(readlink "$1")" != "$ek_owner" ]; return ;;
         2) ek_said=$(stat -c %Y "$1" 2>/dev/null)
             if [ "$ek_said" = "$ek_beat" ]; then ek_quiet=$((ek_quiet + 1)); else ek_quiet=0 ek_beat=$ek_said; fi
@@ -158,7 +160,9 @@ ek_unpack() {
 # ek_settle FINAL_FOLDER: write what only the worker knows.
 ek_settle() {
     [ -L bin/python ] || [ -e bin/python ] || ln -s "$ek_base" bin/python || exit
-    [ -x bin/python ] || { echo 'its file system does not let programs run (Permission denied)'; exit 1; }
+    for ek_file in bin/python bin/envkit-run; do
+        [ ! -e $ek_file ] || [ -x $ek_file ] || { echo 'programs may not run there (Permission denied)'; exit 1; }
+    done
     if [ -e pyvenv.cfg ]; then
         ek_said=$(readlink -f bin/python) && env printf 'home = %s\n' "${ek_said%/*}" >>pyvenv.cfg || exit
     fi
