@@ -9,7 +9,9 @@ import pytest
 
 from envkit import ensure_env, list_envs, repair, resolve
 from tests.repairs.helpers import lines, one_bad_among, release, removing_a_name, spec_file
+from tests.support import packages
 from tests.support.machine import codes, python
+from tests.support.packages import make_project
 
 HERE = {"python": sys.executable}
 slow = pytest.mark.integration
@@ -153,8 +155,6 @@ def test_another_python_goes_before_an_added_package(index):
 def test_a_build_that_needs_a_constraint_gets_it_as_a_flag(index):
     release(index, "setuptools", "81.0", "2025-01-01", files={"pkg_resources.py": ""})
     release(index, "setuptools", "82.0", "2026-01-01")
-    from tests.support import packages
-
     original = packages.project_files
 
     def needing_setuptools(*arguments, **options):
@@ -197,7 +197,6 @@ def test_an_extra_or_a_cuda_build_is_never_lost_in_silence(index):
 @slow
 def test_a_file_with_hashes_gets_them_for_each_new_line_and_pip_reads_it(index):
     removing_a_name(index)
-    resolve(["app==1.0"]).write("pylock.toml")
     digests = {name: file["hashes"]["sha256"] for files in index.projects.values() for name, file in files.items()}
     pins = [("app", "1.0"), ("lib", "2.1")]
     spec_file("".join(f"{n}=={v} \\\n    --hash=sha256:{digests[f'{n}-{v}-py3-none-any.whl']}\n" for n, v in pins))
@@ -211,8 +210,6 @@ def test_a_file_with_hashes_gets_them_for_each_new_line_and_pip_reads_it(index):
 
 @slow
 def test_a_project_whose_own_metadata_repeats_the_pin_that_moves(index):
-    from tests.support.packages import make_project
-
     index.add("lib", "1.0")
     make_project(".", "mine", requires=["lib==0.9"])
     with open("pyproject.toml", "a") as file:
@@ -230,3 +227,37 @@ def test_of_two_releases_of_the_same_modules_one_is_kept(index):
         index.add(name, version, package=False, files={"cv2/__init__.py": f"version = {version}"})
 
     assert lines(repair(["opencv-python", "opencv-python-headless"], **HERE)) == ["opencv-python-headless"]
+
+
+@slow
+def test_what_a_setup_py_requires_is_changed_by_an_override(index):
+    removing_a_name(index)
+    make_project(".", "mine", requires=["app==0.9"])
+    Path("setup.py").write_text("")
+
+    report = repair(".", write=True, **HERE)
+
+    assert report.details["flags"] == ["--overrides", "overrides.txt"], str(report)
+    assert Path("overrides.txt").read_text() == "app==1.0\nlib<2\n"
+
+
+@slow
+def test_pins_that_conflict_move_as_little_as_they_can(index):
+    for version in ("1.0", "1.1", "1.2", "2.0"):
+        index.add("lib", version)
+    index.add("app", "1.0", requires=["lib>=1.1"])
+    Path("job.py").write_text('# /// script\n# dependencies = ["app==1.0", "lib==1.0"]\n# ///\n')
+
+    assert lines(repair("job.py", write=True, **HERE)) == ["app==1.0", "lib==1.1"]
+    assert '["app==1.0", "lib==1.1"]' in Path("job.py").read_text()
+
+
+@slow
+def test_a_moved_pin_keeps_its_extra_under_the_new_name(index):
+    index.add("plugin", "1.0")
+    index.add("app", "1.0", extras=["cuda12-pip"], requires=["gone==1; extra == 'cuda12-pip'"])
+    index.add("app", "1.1", extras=["cuda12"], requires=["plugin; extra == 'cuda12'"])
+
+    report = repair(["app[cuda12-pip]==1.0"], **HERE)
+
+    assert (lines(report), codes(report)) == (["app[cuda12]==1.1"], ["unknown-extra"])
