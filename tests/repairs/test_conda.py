@@ -17,31 +17,22 @@ dependencies:
   - python=3.10.13=h4de0772_1_cpython
   - six=1.16.0=pyh6c4a22f_0
   - vs2015_runtime=14.36.32532=h05e6639_17
+  - flask=2.2.2
   - pip:
-      - flask==2.2.2  # the server
+      - yaml  # x
 """
 
 
-def test_builds_of_another_platform_go_and_the_pip_section_is_cured():
+def test_builds_of_another_platform_go_and_what_conda_brings_is_bounded_among_its_lines():
     Path("environment.yml").write_text(EXPORTED_ON_WINDOWS)
 
-    report = repair("environment.yml", write=True)
+    assert repair("environment.yml", write=True).ok
 
-    print(report)
-    assert report.ok
     assert Path("environment.yml").read_text().split("dependencies:\n")[1].splitlines() == [
         "  - python=3.10.13",
         "  - six=1.16.0=pyh6c4a22f_0",
+        "  - flask=2.2.2",
+        "  - werkzeug<3",
         "  - pip:",
-        "      - flask==2.2.2  # the server",
-        "      - werkzeug<3",
+        "      - pyyaml  # x",
     ]
-
-
-def test_a_bound_on_a_package_that_conda_brings_is_a_line_of_condas():
-    Path("environment.yml").write_text("channels: [conda-forge]\ndependencies:\n  - python=3.10\n  - flask=2.2.2\n")
-
-    report = repair("environment.yml", write=True)
-
-    print(report)
-    assert Path("environment.yml").read_text().endswith("  - flask=2.2.2\n  - werkzeug<3\n")
