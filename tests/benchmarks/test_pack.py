@@ -81,7 +81,9 @@ def test_writing_and_starting(ml):
     os.rename("job.sh", pack)
     run("strace", "-fy", "-e", "trace=%file,%desc", "-o", "calls", "sh", pack, "--", "true", env=node)
     # Not those that only pass the name on, or change the table of descriptors.
-    calls = re.findall(r"(?m)^\d+ +(?!execve|dup|fcntl)\w+\(.*shared disk/", Path("calls").read_text(errors="replace"))
+    calls = re.findall(
+        r"(?m)^\d+ +(?!execve|write|dup|fcntl)\w+\(.*shared disk/", Path("calls").read_text(errors="replace")
+    )
     amount("job.sh again, system calls on the pack", len(calls), "", goal=19)
     shutil.rmtree("node")
     pack.unlink()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.layers.conftest import uv
 from tests.packs.helpers import environ, job, layers, probed, tools, work
 
 
@@ -34,6 +35,7 @@ def test_it_gives_the_heads_environment_with_its_commands_and_code(head):
     assert found.digest == head
     assert not any(package["altered"] for package in found.context["packages"].values())
     assert len(layers()) == 2
+    assert [one["name"] for one in json.loads(uv("pip", "list", "-p", folder, "--format=json"))] == ["app", "tiny"]
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])

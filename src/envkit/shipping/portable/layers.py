@@ -83,6 +83,8 @@ def with_links(own: Mapping[str, Member], shown: Mapping[str, Member], below: st
     """`own`, and a link for all else that the layer `below` shows. Only folders that both have are entered."""
     entered = {"", *(folder for path in own for folder in parents(path))}
     entered |= {path for path, member in own.items() if member.kind == FOLDER}
+    # uv takes no link for a distribution.
+    entered |= {path for path in shown if path.endswith(".dist-info") and path.rpartition("/")[0] in entered}
     members = dict(own)
     for path, member in shown.items():
         parent, _, name = path.rpartition("/")
