@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -32,8 +33,8 @@ class _Line(NamedTuple):
 class Unpinned:
     """The view without the projects that pins settle. `lines` and `constraints` are what is asked of the rest."""
 
-    def __init__(self, view: View, tiers: int, constraints: Iterable[str]) -> None:
-        self._view, self._tiers = view, tiers
+    def __init__(self, view: View, constraints: Iterable[str]) -> None:
+        self._view = view
         self._constraints: dict[str, list[str]] = defaultdict(list)
         for constraint in constraints:
             self._constraints[_parsed(constraint).name].append(constraint)
@@ -61,9 +62,9 @@ class Unpinned:
                 met[parsed.name].append(parsed)
                 self._asked[parsed.name][line] = None
             self._view.prefetch(name for name in met if name not in self.pinned)
-            possible = all([self._settle(name, new) for name, new in met.items()])  # noqa: C419
-            needs = [self._newly_needed(name) for name in met if name in self.pinned]
-            possible &= None not in needs
+            settled = [self._settle(name, new) for name, new in met.items()]  # all, so that their metadata is fetched
+            needs = [self._newly_needed(name, new) for name, new in met.items() if name in self.pinned]
+            possible = all(settled) and None not in needs
             lines = [line for needed in needs for line in needed or ()]
         return possible
 
@@ -73,26 +74,27 @@ class Unpinned:
         limits = [*map(_parsed, (*self._asked[name], *self._constraints.get(name, ())))]
         if not any(limit.is_exact for limit in limits):
             return True
-        allowed = [version for tier in range(self._tiers) for version in self._view.versions(name, tier)]
-        for limit in sorted(limits, key=lambda limit: not limit.is_exact):
+        allowed = [version for group in self._view.ranked(name) for version in group]
+        for limit in sorted(limits, key=attrgetter("is_exact"), reverse=True):
             allowed = [version for version in allowed if _allows(limit.versions, version)]
         if len(allowed) == 1:  # `==2.1` may also allow several builds, such as `2.1+cpu`
             self.pinned[name] = allowed[0]
             self._view.prefetch_dependencies(name, allowed[0])
         return bool(allowed)
 
-    def _newly_needed(self, name: str) -> list[str] | None:
+    def _newly_needed(self, name: str, lines: Sequence[_Line]) -> list[str] | None:
         """What a pinned project requires, with the extras that were not asked of it before; None if it is unusable."""
         known = self._extras.get(name, frozenset())
-        self._extras[name] = known.union(*(_parsed(line).extras for line in self._asked[name]))
-        if not (new := self._extras[name] - known):
+        asked = lines if known else map(_parsed, self._asked[name])
+        if not (new := frozenset[str]().union(*[line.extras for line in asked]) - known):
             return []
+        self._extras[name] = known | new
         pairs = self._view.dependencies(name, self.pinned[name])
         return None if pairs is None else [line for extra, line in pairs if extra in new]
 
-    def versions(self, name: str, tier: int) -> Sequence[Version]:
+    def versions(self, name: str, tier: int) -> Sequence[str]:
         if name == _PINS or name in self.pinned:
-            return [self.pinned.get(name) or Version("1")] if tier == 0 else []
+            return [str(self.pinned.get(name, 1))] if tier == 0 else []
         return self._view.versions(name, tier)
 
     def dependencies(self, name: str, version: Version) -> Sequence[tuple[str, str]] | None:

@@ -47,7 +47,7 @@ class Recorder:
         # A project has no versions until something requires it, so empty answers are checked again at the end.
         return Run([*answers, *(answer for answer in answers if not answer.told)], None)
 
-    def versions(self, name: str, tier: int) -> Sequence[Version]:
+    def versions(self, name: str, tier: int) -> Sequence[str]:
         versions = self._provider.versions(name, tier)
         self.answers.append(Answer(name, tier, versions))
         return versions

@@ -149,7 +149,7 @@ class _Rounds:
     def _choose(self, view: View, lines: Sequence[str], constraints: Sequence[str]) -> dict[str, Version] | str:
         """As `run_resolver`, with an empty account. uv is asked only what pins leave open, and only once."""
         tiers, memory = self._known.tier_count, self._policy.memory
-        rest = Unpinned(view, tiers, constraints)
+        rest = Unpinned(view, constraints)
         if not rest.follow(lines):
             return ""
         if not (lines := rest.lines):

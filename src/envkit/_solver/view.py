@@ -89,12 +89,19 @@ class View:
         self.edges: dict[str, dict[Version, list[Edge]]] = {}
         self.read_for: dict[tuple[str, Version], Collection[Target]] = {}
 
-    def versions(self, name: str, tier: int) -> Sequence[Version]:
+    def versions(self, name: str, tier: int) -> Sequence[str]:
+        groups, end = self.ranked(name), None if tier == self._known.tier_count - 1 else tier + 1
+        return self._policy.memory.derived(
+            (name, tier, end), (groups,), lambda: [str(version) for group in groups[tier:end] for version in group]
+        )
+
+    def ranked(self, name: str) -> Sequence[Collection[Version]]:
+        """The versions that may be chosen, in groups, best first."""
         if name not in self._guesses:
             return []
         needs = self.assumed_needs.setdefault(name, self._known.needs.get(name) or self._guesses[name])
         if name in self._known.directs:
-            return [_direct_version(self._known.directs[name])] if tier == 0 else []
+            return [[_direct_version(self._known.directs[name])]]
         if name in self._known.located:
             return []  # the next round has it
         if name not in self.tiers:
@@ -102,8 +109,7 @@ class View:
             with self._ranking:
                 if name not in self.tiers:
                     self.tiers[name] = self._policy.tiers(releases, needs)
-        last = tier == self._known.tier_count - 1
-        return [version for group in self.tiers[name][tier : None if last else tier + 1] for version in group]
+        return self.tiers[name]
 
     def prefetch(self, names: Iterable[str]) -> None:
         known = self._known
@@ -155,8 +161,8 @@ class View:
         key = (name, version, tuple(read), known.overrides)
         edges, names = derived(key, tuple(read.values()), every_edge)
         ignored = names.intersection(known.ignored)
-        directs = [(other, bool(known.directs[other].metadata)) for other in names.intersection(known.directs)]
-        return derived((key, self._policy.targets, ignored, *directs), (edges,), reading)
+        directs = [(other, bool(direct.metadata)) for other, direct in known.directs.items() if other in names]
+        return derived((key, self._policy.targets, ignored, tuple(directs)), (edges,), reading)
 
     def _targets_of(self, name: str, version: Version) -> tuple[list[Target], list[Target]]:
         """The targets for which to read a version's dependencies, and those that cannot have it."""

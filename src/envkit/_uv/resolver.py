@@ -36,7 +36,7 @@ class Provider(Protocol):
     An error that a method raises ends the solving, and reaches the caller of `run_resolver` as it is.
     """
 
-    def versions(self, name: str, tier: int) -> Sequence[Version]:
+    def versions(self, name: str, tier: int) -> Sequence[str]:
         """Return the versions of a project in one tier, counted from 0. A version belongs to one tier only."""
 
     def dependencies(self, name: str, version: Version) -> Sequence[tuple[str, str]] | None:

@@ -57,6 +57,7 @@ class Problem:
     prereleases: dict[str, Version] = field(default_factory=dict)
     directions: dict[str, Collection[str]] = field(default_factory=dict)
     _trials: dict[object, Trial] = field(default_factory=dict)
+    _faults: tuple[Solution | None, list[Incompatibility]] = field(default_factory=lambda: (None, []))
 
     @property
     def wanted(self) -> list[Requirement]:
@@ -155,7 +156,11 @@ class Problem:
 
     def incompatibilities(self, solution: Solution | None = None) -> list[Incompatibility]:
         """The packages that are unlikely to run together, in this solution or another."""
-        return incompatibilities(self.packages(solution), self.target)
+        if solution:
+            return incompatibilities(self.packages(solution), self.target)
+        if self._faults[0] is not self.solution:  # every trial is held against these
+            self._faults = self.solution, incompatibilities(self.packages(), self.target)
+        return self._faults[1]
 
     def packages(self, solution: Solution | None = None) -> dict[str, Package]:
         """What is known of each package that the target installs."""

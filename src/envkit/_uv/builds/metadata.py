@@ -20,10 +20,7 @@ from envkit._model.files import MEGABYTE, parse_toml, read_text
 from envkit._model.indexes import IndexSettings
 from envkit._model.releases import File
 from envkit._model.report import Report
-from envkit._uv.builds.backend import Builder, MissingModuleError
-from envkit._uv.builds.cache import WheelCache
 from envkit._uv.builds.sources import Download, Source, stated_name
-from envkit._uv.builds.wheels import build
 
 STATE_IT = "to lock it with no build, state its dependencies under dependency-metadata, in [tool.uv] or uv.toml"
 
@@ -107,6 +104,11 @@ def built_metadata(
     A package that is built against its environment is asked in the one that `environment` gives; with none, its
     metadata stays unknown. One whose metadata the user states is not built at all.
     """
+    # Imported here, since `explain` builds nothing.
+    from envkit._uv.builds.backend import Builder, MissingModuleError
+    from envkit._uv.builds.cache import WheelCache
+    from envkit._uv.builds.wheels import build
+
     if source.name_is_guessed and not source.project and settings.builds != BuildSettings():
         with WheelCache().scratch() as scratch:  # torch-scatter's repository is called pytorch_scatter
             name = stated_name(Download(source, settings, scratch, lambda: None).folder())
