@@ -299,7 +299,8 @@ import envkit
 options = {{"no_index": True, "find_links": ["wheels", {str(wheels[1])!r}]}}
 runtime_env = ensure_runtime_env(["tiny"], with_packages="more", **options)
 seen = [on(node, runtime_env)[:2] for node in ("other", "older")]
-lock = envkit.resolve(["tiny", "ray"], [envkit.Target(platform="manylinux_2_28_{platform.machine()}")], **options)
+target = envkit.Target(platform="manylinux_2_28_{platform.machine()}")
+lock = envkit.resolve(["tiny", "ray"], targets=[target], **options)
 print(json.dumps([*seen, on("older", ensure_runtime_env(lock, with_packages="more", **options))[:2]]))
 """
     cluster.add_node("older", older)
