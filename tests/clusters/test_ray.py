@@ -251,13 +251,15 @@ def test_a_submitted_job_keeps_its_working_folder(cluster, pythons, requirements
     Path("job/helper.py").write_text("def look():\n    return __import__('tiny').__version__\n")
     script = f"""
 options = {{"resources": {{"other": 0.01}}, "runtime_env": ensure_runtime_env({str(requirements)!r})}}
-print("tiny is", ray.get(ray.remote(lambda: __import__("helper").look()).options(**options).remote()))
+seen = ray.get(ray.remote(lambda: __import__("helper").look()).options(**options).remote())
+os.mkdir({str(Path.cwd())!r} + "/tiny-" + seen)
 """
     Path("job/main.py").write_text(DRIVER + script)
     cluster.wait_for(lambda: listens(JOBS_PORT))
     submit = ["-m", "ray.scripts.scripts", "job", "submit", "--working-dir", "job", "--", pythons["driver"], "main.py"]
     result = cluster.run(pythons["driver"], *submit, RAY_ADDRESS=f"http://127.0.0.1:{JOBS_PORT}")
-    assert (result.returncode, "tiny is 3.0" in result.stdout) == (0, True), result.stdout + result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert cluster.wait_for(lambda: [*Path().glob("tiny-*")]) == [Path("tiny-3.0")]  # the command may return first
 
 
 @pytest.mark.trial
