@@ -79,6 +79,7 @@ def test_a_working_environment_goes_with_its_code_and_without_its_secrets(caplog
         assert probed(*python).identity == expected.identity
 
 
+@pytest.mark.integration
 @pytest.mark.usefixtures("published")
 def test_layers_show_as_one_and_an_edit_changes_only_the_top():
     project, arguments = make_project("app", "app"), ["runner", "-e ./app"]
@@ -93,6 +94,7 @@ def test_layers_show_as_one_and_an_edit_changes_only_the_top():
         assert [layer.id in ids for layer in after.layers] == [True, True, False]
 
 
+@pytest.mark.integration
 def test_another_target_gets_its_own_wheels_and_the_same_digest_for_the_same_ones():
     options = {"find_links": "wheels", "no_index": True}
     for minor in (5, 17):
@@ -188,3 +190,6 @@ def test_a_conda_environment_learns_its_new_folder(installer):
     assert hashlib.sha256(library.encode()).hexdigest() in (folder / "conda-meta/data-1-0.json").read_text()
     assert not any(b"hunter2" in path.read_bytes() for path in folder.rglob("*") if path.is_file())
     assert "choose a shorter ENVKIT_STORE" in job(store="long/" * 50, status=78).stderr
+    (prefix / "conda-meta/data-1-0.json").write_text("{")
+    with pytest.raises(InputError, match="the record is damaged"):
+        pack(prefix, "job.sh")

@@ -10,6 +10,7 @@ from typing import Any
 
 from envkit._conda.activation import activation_variables
 from envkit._model.conda import storable_address
+from envkit._model.errors import bad_input
 from envkit._model.secrets import is_secret_variable, redact
 from envkit._model.text import join_words
 from envkit.shipping.portable.tree import Member, Tree
@@ -67,10 +68,15 @@ class CondaRecords:
         self._move_activation()
         for path in tree.children("conda-meta"):
             if path.endswith(".json") and tree[path].is_file:
-                record = json.loads(tree[path].read())
-                owned.update(record.get("files", ()))
-                self.depends.update(record.get("depends", ()))
-                self._amend(record)
+                try:
+                    record = json.loads(tree[path].read())
+                    owned.update(record.get("files") or ())
+                    self.depends.update(record.get("depends") or ())
+                    self._amend(record)
+                except (ValueError, AttributeError, KeyError, TypeError):
+                    raise bad_input(
+                        f"{self._folder}/{path}", "the record is damaged", "install that package again"
+                    ) from None
                 tree.rewrite(path, json.dumps(record, sort_keys=True).encode())
             else:  # the history has command lines, and the state has variables
                 del tree[path]
