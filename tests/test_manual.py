@@ -4,6 +4,7 @@ import ast
 import importlib
 import inspect
 import json
+import os
 import pkgutil
 import re
 import shlex
@@ -193,12 +194,42 @@ def test_the_readme_leads_to_every_page_and_ci_runs_its_test_command():
 
 
 @pytest.mark.registry
-def test_the_readmes_diagnosis():
+def test_the_readmes_repair():
+    require("3.10" in PYTHONS, "no Python 3.10 under pyenv")
+    pins = "feedparser==6.0.8 Flask==2.0.2 numpy==1.21.4 scikit-learn==1.0.1 sqlitedict==1.7.0"
+    Path("requirements.txt").write_text(pins.replace(" ", "\n"))
     replay("README.md")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/locks.md"])
-def test_the_examples_of_locking_and_running(index, page):
+@pytest.mark.registry
+def test_the_tutorial(tmp_path):
+    page, worker, ssh = "docs/tutorial.md", tmp_path / "node1", tmp_path / "bin" / "ssh"
+    for folder in (worker, ssh.parent):
+        folder.mkdir()
+    # The registry is out of reach where a real sshd runs, so this runs the remote command under another home folder.
+    ssh.write_text(
+        f'#!/bin/sh\nfor last; do :; done\ncd {worker}\nexec env -i HOME={worker} PATH={os.defpath} sh -c "$last"'
+    )
+    ssh.chmod(0o755)
+    environ = {**os.environ, "PATH": f"{ssh.parent}:{os.environ['PATH']}"}
+    subprocess.run(["sh", "-ec", blocks(page, "sh")[0]], check=True)
+    for step in ("1.", "2.", "3.", "4."):
+        replay(page, step, environ)
+    (python,) = worker.glob(".cache/envkit/packs-1/*/bin/flask")
+    replay(page, "5.", {**environ, "WORKER_PYTHON": str(python.with_name("python"))})
+
+
+def test_the_readmes_job_agent(index):
+    index.add("lib")
+    Path("requirements.txt").write_text("lib\n")
+    Path("train.py").write_text("import lib\nopen('trained', 'w')\n")
+    require("3.11" in PYTHONS, "no Python 3.11 under pyenv")
+    exec(blocks("README.md", "python")[0], {})
+    assert Path("trained").exists()
+
+
+def test_the_examples_of_locking_and_running(index):
+    page = "docs/locks.md"
     index.add("lib")
     for name in ("requirements.in", "requirements.txt"):
         Path(name).write_text("lib\n")

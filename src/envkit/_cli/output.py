@@ -60,6 +60,8 @@ def point_to_repair(report: "Report", spec: str) -> None:
 
     if any(finding.severity == "error" and finding.code in REPAIRABLE for finding in report.findings):
         shown = "SPEC" if "://" in spec else shlex.quote(spec)
+        python = click.get_current_context().params.get("python")
+        shown += f" --python {shlex.quote(python)}" if python else ""
         click.echo(printable(f"To find the smallest change that makes it run: envkit repair {shown}"), err=True)
 
 
