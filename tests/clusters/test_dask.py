@@ -111,9 +111,9 @@ def test_late_workers_that_differ_get_no_task_and_the_client_hears_why(cluster, 
         assert names(client) == ["same"]
         assert sorted(codes(gate_report(client), "error")) == ["package-version", "python-version"]
         assert compare_cluster(client, head, quick=True).findings == ()  # the nanny's own variables do not count
-    heard = "\n".join(str(warning.message) for warning in warnings)
-    assert "worker other out:\nerror[package-version]" in heard
-    assert "worker newer out:\nerror[python-version]" in heard
+    heard = dict(str(warning.message).partition(" out:\n")[::2] for warning in warnings)
+    assert "error[package-version]" in heard["envkit kept the Dask worker other"]
+    assert "error[python-version]" in heard["envkit kept the Dask worker newer"]
 
 
 @pytest.mark.filterwarnings("ignore:envkit kept")
@@ -148,7 +148,8 @@ def test_the_recipe_admits_workers_like_the_client_that_have_no_envkit(cluster, 
         client.wait_for_workers(2, timeout=120)
     command = [pythons["client"], EXAMPLES / "dask_gate.py", cluster.address]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert result.stdout.startswith("6\nerror["), result.stdout + result.stderr
+    assert result.stdout.startswith("6\n"), result.stdout + result.stderr
+    assert "error[package-version]" in result.stdout
     assert result.stdout.endswith("the gate has kept out other\n")
     assert "UserWarning: envkit kept the Dask worker other out" in result.stderr
     assert "package-missing" not in result.stdout
@@ -156,4 +157,4 @@ def test_the_recipe_admits_workers_like_the_client_that_have_no_envkit(cluster, 
     script = "import sys, distributed as d; from envkit.integrations.dask import *; client = d.Client(sys.argv[1]);"
     script += "print(compare_cluster(client, quick=True).ok, install_gate(client, quick=True, strict=True))"
     result = subprocess.run([pythons["client"], "-c", script, cluster.address], capture_output=True, text=True)
-    assert result.stdout.startswith("True error[package-missing]"), result.stderr
+    assert (result.stdout[:5], "error[package-missing]" in result.stdout) == ("True ", True), result.stderr
