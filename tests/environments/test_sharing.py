@@ -14,6 +14,7 @@ from uv import find_uv_bin
 from envkit import resolve
 from envkit._index import local_files
 from envkit._store.detaching import can_clone
+from envkit._store.inventory import Inventory
 from tests.environments.helpers import ensured, output, refusal, site, write
 from tests.support.machine import require
 
@@ -98,3 +99,16 @@ def test_a_local_wheel_is_hashed_once_and_again_after_any_write(monkeypatch):
     path.write_text("two")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert read() == "two"
+
+
+def test_a_detached_file_keeps_its_bytes_and_mode_and_is_its_own():
+    os.mkdir("env")
+    for name, size, mode in (("empty", 0, 0o444), ("program", 600_000, 0o777)):
+        Path(name).write_bytes(os.urandom(size))
+        os.chmod(name, mode)
+        os.link(name, f"env/{name}")
+    linked, detached = Inventory.take("env"), Inventory.take("env", detach=True)
+    assert detached.contents == linked.contents == Inventory.take("env").contents
+    assert detached.stamps == Inventory.take("env").stamps
+    statuses = [os.stat(f"env/{name}") for name in ("empty", "program")]
+    assert [(status.st_nlink, status.st_mode & 0o777) for status in statuses] == [(1, 0o444), (1, 0o777)]

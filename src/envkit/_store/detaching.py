@@ -37,20 +37,24 @@ def can_clone(folder: str) -> bool:
     return True
 
 
-def detach(path: str, mode: int) -> tuple[str, os.stat_result]:
+def detach(path: str, status: os.stat_result) -> tuple[str, os.stat_result]:
     """Put a copy in the place of the file at `path`. Returns the SHA-256 of what was written, and the copy's status."""
-    digest, source = hashlib.sha256(), os.open(path, os.O_RDONLY)
+    digest, left, mode = hashlib.sha256(), status.st_size, stat.S_IMODE(status.st_mode)
+    source = os.open(path, os.O_RDONLY)
     try:
         os.unlink(path)
-        copy = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        copy = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         try:
-            while chunk := os.read(source, _CHUNK):
+            while left > 0 and (chunk := os.read(source, _CHUNK)):
                 caller.check()
                 digest.update(chunk)
+                left -= len(chunk)
                 while chunk:
                     chunk = chunk[os.write(copy, chunk) :]
-            os.chmod(copy, stat.S_IMODE(mode))
-            return digest.hexdigest(), os.fstat(copy)
+            if stat.S_IMODE((status := os.fstat(copy)).st_mode) != mode:  # the umask had a say
+                os.chmod(copy, mode)
+                status = os.fstat(copy)
+            return digest.hexdigest(), status
         finally:
             os.close(copy)
     finally:

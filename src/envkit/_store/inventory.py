@@ -180,7 +180,7 @@ def _detaching() -> Callable[[str], tuple[str, int, int]]:
         status = os.lstat(path)
         if status.st_nlink == 1 or not stat.S_ISREG(status.st_mode):
             return _examine_one(path)
-        sha256, status = detach(path, status.st_mode)
+        sha256, status = detach(path, status)
         return f"{_kind(status)}:{sha256}", stamp(status), status.st_size
 
     return examine
