@@ -261,3 +261,13 @@ def test_a_moved_pin_keeps_its_extra_under_the_new_name(index):
     report = repair(["app[cuda12-pip]==1.0"], **HERE)
 
     assert (lines(report), codes(report)) == (["app[cuda12]==1.1"], ["unknown-extra"])
+
+
+@slow
+def test_a_move_that_another_makes_needless_is_taken_back(index):
+    index.add("app", "1.0", requires=["lib", "tool"])
+    index.add("app", "1.1", requires=["lib>=2", "tool>=2"])
+    for name, version in [("lib", "1.0"), ("lib", "2.0"), ("tool", "1.0")]:
+        index.add(name, version)
+
+    assert lines(repair(["app==1.1", "lib==1.0", "tool==1.0"], **HERE)) == ["app==1.0", "lib==1.0", "tool==1.0"]

@@ -142,7 +142,7 @@ def prepared(draft: Draft, solver: Solver) -> Draft:
         draft = draft.adding(steps)
     if findings:
         raise UnresolvedError.of(draft, findings)
-    return _pruned(draft, start, solver) if len(seen) > 2 else draft
+    return _pruned(draft, start, solver) if len(draft.steps) > len(start.steps) + 1 else draft
 
 
 def _round(draft: Draft, part: PipPart, solver: Solver, circling: bool) -> tuple[list[Finding], list[Step]]:
@@ -279,7 +279,7 @@ def _relaxed(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Fi
 
 
 def _pruned(draft: Draft, start: Draft, solver: Solver) -> Draft:
-    """Take back the moves that later rounds made needless. Only a line that was sound by itself can go back."""
+    """Take back the moves that other moves made needless. Only a line that was sound by itself can go back."""
     for slot in draft.changed:
         old = slot.old
         if not (isinstance(old, Requirement) and slot.new and slot.new.name == old.name and not old.url):
