@@ -288,7 +288,7 @@ print(json.dumps([seen, refusal(["more"], base=sys.executable, **options)["code"
 
 
 @pytest.mark.trial
-def test_a_node_with_an_older_glibc_gets_its_own_wheels_or_builds_itself(cluster, pythons, wheels, tmp_path):
+def test_a_node_with_an_older_glibc_is_sent_wheels_that_fit_or_builds_itself(cluster, pythons, wheels, tmp_path):
     for glibc in ("2_28", "2_34"):
         files = {"tiny/__init__.py": f"__version__ = '{glibc}'\n"}
         make_wheel("wheels", "tiny", tag=f"py3-none-manylinux_{glibc}_{platform.machine()}", files=files)
@@ -310,4 +310,4 @@ print(json.dumps([*seen, on("older", ensure_runtime_env(lock, with_packages="mor
         seen = [(version, "/packs-1/" in prefix) for version, prefix in drive(cluster, pythons, script)]
     finally:
         cluster.remove_nodes(pythons["head"], "older")
-    assert seen == [("2_34", True), ("2_28", True), ("2_28", False)]
+    assert seen == [("2_28", True), ("2_28", True), ("2_28", False)]  # one lock for all takes the wheel that fits all
