@@ -52,8 +52,8 @@ def folded(findings: Findings) -> "list[envkit.Finding]":
     for finding in kept:
         alike.setdefault(_likeness(finding), []).append(finding)
     for first, *others in (group for group in alike.values() if len(group) >= _LEAST_TO_FOLD):
-        more = f"Likewise {join_words(other.subject for other in others)}."
-        kept[kept.index(first)] = dataclasses.replace(first, message=f"{first.message}\n{more}")
+        likewise = f"Likewise {join_words(other.subject for other in others)}."
+        kept[kept.index(first)] = dataclasses.replace(first, message=f"{first.message}\n{likewise}")
         kept = [finding for finding in kept if finding not in others]
     return kept
 

@@ -323,6 +323,7 @@ class Catalog:
         source = Source.at(url, subject, requirement.name, editable=requirement.editable and path is not None)
         file, text, commit = None, sources.stated_metadata(self.settings.builds, source.name), None
         if source.project:
+            source = source._replace(subject=f"{source.name} ({requirement.origin})")
             text = text or sources.declared_metadata(source.project)
         elif not reference.vcs:
             file = pages.named_file(url)
