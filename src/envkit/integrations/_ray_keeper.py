@@ -132,8 +132,8 @@ class Keeper:
             self._publish(plan, self._script)
         return outcome
 
-    def smoke(self, plan: dict[str, Any]) -> Outcome:
-        for command in plan["smoke"]:
+    def smoke(self, commands: list[list[str]]) -> Outcome:
+        for command in commands:
             started = ["sh", "-c", self._script, "sh", "-c", _BECOME, *command]
             with tempfile.TemporaryFile() as output:
                 status = subprocess.call(started, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
@@ -154,7 +154,7 @@ class Keeper:
         outcome = self._obtain(plan, source)
         if "findings" not in outcome:
             self._script = outcome["script"]
-            outcome = self.smoke(plan)
+            outcome = self.smoke(plan["smoke"])
         if "findings" not in outcome:
             self._publish(plan, self._script)
             return None

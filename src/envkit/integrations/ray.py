@@ -31,6 +31,8 @@ logger = logging.getLogger(__name__)
 # What Ray sets in a task that asks for no CPU and no GPU.
 _RAY_VARIABLES = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONBREAKPOINT": "ray.util.rpdb.set_trace"}
 _CONNECT_SECONDS = 10
+# A worker that cannot import Ray leaves its task waiting, with no error. So a trial task that is slow brings this on.
+_IMPORT_RAY, _TRIAL_SECONDS = ["python", "-c", "import ray"], 10
 _OLDEST_TO_COMPARE = "2.10"  # before it, Ray requires a virtualenv that is too old for envkit
 _OLDEST_TO_RUN = "2.43"  # the first with `py_executable`
 
@@ -140,8 +142,7 @@ def ensure_runtime_env(
     ray = _import_ray(_OLDEST_TO_RUN)
     if not ray.is_initialized():
         raise bad_input("ensure_runtime_env", "this process is not connected to Ray", "call ray.init() first")
-    # A worker that cannot import Ray would leave its task waiting, with no error.
-    commands = [["python", "-c", "import ray"], *parse_smoke(smoke)]
+    commands = parse_smoke(smoke)
     added = [with_packages] if isinstance(with_packages, str) else list(with_packages)
     request = Request(spec, added, base, verify, refresh, store, timeout, options)
 
@@ -164,7 +165,7 @@ def ensure_runtime_env(
         facts = ask("describe", sys.executable)
         ours = source if is_ours and facts[source]["sees_driver"] else None  # it may be in another container
         plan, env, copies = early if early and ours else provide(facts, facts[source]["ray"], ours)
-        plan |= {"token": digest_of(plan["token"], commands)[:20], "smoke": commands}
+        plan |= {"token": digest_of(plan["token"], commands)[:20], "smoke": [_IMPORT_RAY, *commands]}
         logger.info("Ensuring the environment on %s", counted(len(nodes), "node"))
         built = ask("ensure", plan, keepers[source])
         for node, outcome in built.items():
@@ -177,7 +178,9 @@ def ensure_runtime_env(
         runtime_env = {"py_executable": keeping.py_executable(plan["token"])}
         trials = _start(ray, nodes, "__import__('sys').prefix", runtime_env)
         try:
-            ask("smoke", plan)
+            ask("smoke", commands)
+            if ray.wait(list(trials.values()), num_returns=len(trials), timeout=_TRIAL_SECONDS)[1]:
+                ask("smoke", [_IMPORT_RAY])
         except EnvkitError:
             for trial in trials.values():
                 ray.cancel(trial)
