@@ -271,3 +271,16 @@ def test_a_move_that_another_makes_needless_is_taken_back(index):
         index.add(name, version)
 
     assert lines(repair(["app==1.1", "lib==1.0", "tool==1.0"], **HERE)) == ["app==1.0", "lib==1.0", "tool==1.0"]
+
+
+@slow
+def test_once_one_pin_without_a_wheel_fails_to_build_all_move_and_none_is_compiled_again(index):
+    for name in ("a", "b", "c"):
+        index.add(name, "1.0", tag="cp36-none-any")
+        index.add(name, "1.0", sdist=True, on_build=f"open({os.path.abspath('builds')!r}, 'a').write({name!r}); 1 / 0")
+        index.add(name, "1.1")
+
+    report = repair(["a==1.0", "b==1.0", "c==1.0"], **HERE)
+
+    assert (lines(report), report.details["trials"]) == (["a==1.1", "b==1.1", "c==1.1"], 2)
+    assert all(Path("builds").read_text().count(name) <= 1 for name in "abc")

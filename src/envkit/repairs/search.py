@@ -11,6 +11,7 @@ from envkit._faults import reporting
 from envkit._faults.causes import Cause, KeepOne, Kind, UsePython
 from envkit._faults.evidence import Package
 from envkit._model.errors import EnvkitError
+from envkit._model.report import Finding
 from envkit._model.text import join_some
 from envkit._solver import Solution, solve
 from envkit.compatibility.packages import known_twins
@@ -50,6 +51,7 @@ class Search:
         self._seen: set[Draft] = set()
         self._hopeless: set[tuple[object, ...]] = set()
         self._failed: set[Check] = set()
+        self._cure_compiles: set[str] = set()
         self.best: State | None = None
         self.python_hints: list[str] = []  # the Pythons that a fault has asked for
 
@@ -73,7 +75,9 @@ class Search:
             self.python_hints += [f"<3.{minor}"] * (cause.kind is Kind.BUILD_PYTHON_TOO_NEW)
             self.python_hints += [f"!=3.{minor}.*"] * (cause.kind is Kind.PYTHON_LACKS)
 
-    def _try(self, draft: Draft, *, changing: bool = False, only: Collection[Check] = ()) -> State:
+    def _try(
+        self, draft: Draft, *, changing: bool = False, only: Collection[Check] = (), may_compile: set[str] | None = None
+    ) -> State:
         try:
             draft = prepared(draft, self._solver) if changing else draft
             at = make_resolve(draft, self._solver)
@@ -85,6 +89,10 @@ class Search:
         except UnresolvedError as error:
             faults = [Fault(Check("resolve", finding.subject), finding) for finding in error.report.findings]
             return State(error.draft, None, Outcome(Stage.RESOLVE, faults))
+        # Compiling an old release takes minutes, and seldom ends well: that is too much to pay for one line less.
+        for name in sorted(_compiles(at) - may_compile) if may_compile is not None else ():
+            finding = Finding("source-build", "error", name, f"{name} has no wheel")
+            return State(at.draft, at, Outcome(Stage.BUILD, [Fault(Check("build", name), finding)]))
         return self._run(at, only)
 
     def _run(self, at: Resolved, only: Collection[Check] = ()) -> State:
@@ -205,6 +213,7 @@ class Search:
 
     def _shrunk(self, cured: State, settled: Sequence[Step]) -> State:
         """Trials run only the checks that have failed before. If the answer then fails another, that one joins them."""
+        self._cure_compiles = _compiles(cured.at) if cured.at else set()
         while True:
             watched = cured.outcome.passed & self._failed
             draft = self._fewest(cured.draft, settled, watched)
@@ -217,7 +226,7 @@ class Search:
                 return cured
 
     def _probe(self, draft: Draft, watched: Collection[Check]) -> State:
-        return self._try(draft.with_steps(map(_firm, draft.steps)), only=watched)
+        return self._try(draft.with_steps(map(_firm, draft.steps)), only=watched, may_compile=self._cure_compiles)
 
     def _fewest(self, draft: Draft, settled: Sequence[Step], watched: Collection[Check]) -> Draft:
         def only(steps: Sequence[Step]) -> Draft:
