@@ -48,7 +48,7 @@ def test_every_blocker_is_fixed_at_once(index):
     index.add("native", "0.9", tag="cp27-cp27m-manylinux1_x86_64")
     spec = "yaml\nfrozen @ file:///tmp/build/80754af9/frozen_1600000000000/work\nnever==1.0.1\nnative==0.9\n"
 
-    report = repair(spec_file(spec + "pkg-resources==0.0.0\nos\n"), write=True, **HERE)
+    report = repair(spec_file(spec + "pkg-resources==0.0.0\nos\nfunctools32\n"), write=True, **HERE)
 
     assert report.details["trials"] == 1
     assert Path("requirements.txt").read_text() == "pyyaml\nfrozen==1.0\nnever==1.0\nnative==1.0\n"

@@ -29,6 +29,8 @@ from envkit.repairs.solving import PipPart, Resolved, Solver, compiled
 logger = logging.getLogger(__name__)
 
 _MOST_ROUNDS = 16
+# What a freeze made on Python 2 lists, and Python 3 has built in. Model-compiled, December 2026.
+_FOR_PYTHON_2 = ("enum34", "functools32", "futures", "ipaddress", "subprocess32", "wsgiref")
 _BY_NAME_ALONE = ("wrong-name", "stdlib-module", "freeze-artifact")
 
 
@@ -166,6 +168,8 @@ def _round(draft: Draft, part: PipPart, solver: Solver, circling: bool) -> tuple
 
 
 def _fixed(problem: Offers, blocker: Blocker, finding: Finding, solver: Solver) -> list[Step]:
+    if blocker.name in _FOR_PYTHON_2 and (own := [line for line in problem.wanted if line.name == blocker.name]):
+        return [Put(line, None, f"{line.name} gave Python 2 a part of Python 3's standard library") for line in own]
     for change in problem.changes(finding.fixes, untested=finding.code in _BY_NAME_ALONE):
         # A name that looks misspelt may be a private package's, so another project is only proposed.
         if finding.code != "no-such-project" or all(new and new.name == old.name for old, new in change.replaced):
