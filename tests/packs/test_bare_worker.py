@@ -62,7 +62,9 @@ def test_with_a_fetched_python(bare):
 @pytest.mark.usefixtures("conda_forge")
 def test_a_conda_spec(bare):
     make_project("app", "app")
-    write_environment("python=3.11", "file", "pygments", {"pip": ["-e ./app"]}, variables={"MODE": "it's fast"})
+    write_environment(
+        "python=3.11", "file", "fontconfig", "pygments", {"pip": ["-e ./app"]}, variables={"MODE": "it's fast"}
+    )
     with ensure_env("environment.yml") as env:
         digest = env.fingerprint().digest
     pack("environment.yml", bare.folder / "job.sh")

@@ -21,6 +21,7 @@ BASE_PTH = "_envkit_base.pth"
 _SITE = re.compile(r"lib/(python|pypy)[^/]*/site-packages")
 _SYSTEM = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/etc/", "/proc/", "/dev/")
 _VENV_FOLDERS = {"bin", "etc", "include", "lib", "lib64", "libexec", "man", "share", "code"}
+_FONT_CACHE = "var/cache/fontconfig"
 _NOT_CONDAS_OWN = {"pkgs", "envs", "conda-bld", "src", "condarc", "condarc.d", "pip.conf", "uv.toml"}
 
 
@@ -140,6 +141,9 @@ def read_layers(layers: Iterable[Entry]) -> Tree:
                 tree[path] = member
     if tree.is_conda:
         tree.remove([CONDA_BASE, "pyvenv.cfg", "CACHEDIR.TAG", ".gitignore"])
+        if os.path.isfile(kept := f"{tree.roots[0]}/{_FONT_CACHE}/.leave"):  # conda's own, where no manifest looks
+            tree[_FONT_CACHE] = Member(FOLDER)
+            _add(tree, f"{_FONT_CACHE}/.leave", kept)
         tree.remove(path for path, member in tree.items() if member.level and re.match(r"lib64$|bin/\w*activate", path))
     return _settled(tree)
 
