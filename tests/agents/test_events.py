@@ -14,13 +14,13 @@ JOB = contextvars.ContextVar("job", default=None)
 COMPILER = "print('cc -c native.c https://user:hunter2@example.org/a', flush=True)"
 
 
-def test_a_build_tells_its_phases_packages_bytes_and_output(index, caplog):
+def test_a_build_tells_its_phases_packages_bytes_and_output(index, caplog, monkeypatch):
     wheel = index.add("alpha", files={"alpha/data": os.urandom(300_000)})
     sdist = index.add("native", sdist=True, static_metadata=True, on_build=COMPILER)
     make_project("own", "own", on_build="print('in place', flush=True)")
     events, logged = [], []
     caplog.set_level(logging.INFO, "envkit")
-    caplog.handler.addFilter(lambda record: logged.append((record.getMessage(), record.thread, JOB.get())))
+    monkeypatch.setattr(caplog.handler, "emit", lambda one: logged.append((one.getMessage(), one.thread, JOB.get())))
 
     def job():
         JOB.set("job 1")

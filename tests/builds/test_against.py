@@ -38,6 +38,7 @@ def repository(**options):
     return f"git+{Path('alpha').resolve().as_uri()}"
 
 
+@pytest.mark.integration
 def test_it_is_locked_with_no_compile_and_compiled_once_for_each_engine():
     line = repository()
     lock = resolve([line, "engine==1.0"], **AGAINST)

@@ -46,6 +46,7 @@ def knows(flag):
     return any(b"unexpected argument" not in answer.stderr for answer in answers)
 
 
+@pytest.mark.integration
 def test_uv_knows_every_flag_and_variable_that_it_is_given():
     flags = constants(r"(--[a-z-]*[a-z])=?", [path for path in SOURCES if path.name != "git.py"]) - OF_OTHER_PROGRAMS
     assert len(flags) > 25

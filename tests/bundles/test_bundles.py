@@ -18,6 +18,7 @@ def wheels(path):
         return sorted(name.removeprefix("wheels/") for name in archive.namelist() if name.endswith(".whl"))
 
 
+@pytest.mark.integration
 def test_a_bundle_builds_with_no_network_to_the_digest_of_an_online_build(index):
     index.add("left", requires=["right"], scripts={"left": "left:main"})
     index.add("right", sdist=True)
@@ -32,6 +33,7 @@ def test_a_bundle_builds_with_no_network_to_the_digest_of_an_online_build(index)
     assert digest_with_no_network("job.envkit") == online
 
 
+@pytest.mark.integration
 def test_a_bundle_of_a_lock_is_repeatable_and_shares_its_environment(index):
     index.add("left")
     lock = resolve(["left"])
@@ -93,6 +95,7 @@ def test_compiled_code_is_built_for_a_machine_like_this(index):
     assert ensure_env(bundle(["native"], "job.envkit")).run(["python", "-c", "import native"]).returncode == 0
 
 
+@pytest.mark.integration
 def test_the_python_that_was_asked_for_is_never_substituted(index):
     index.add("left")
     version = Target().python_version
@@ -113,6 +116,7 @@ def test_a_file_that_is_no_bundle_is_not_overwritten():
     assert Path("requirements.txt").read_text() == "# nothing"
 
 
+@pytest.mark.integration
 def test_pip_is_seeded_with_no_index_and_no_false_alarm(index, caplog):
     index.add("left")
     env = ensure_env(bundle(["left"], "job.envkit"), seed_pip=True)

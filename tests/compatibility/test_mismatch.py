@@ -112,6 +112,7 @@ files = st.builds(
 
 @settings(max_examples=300)
 @given(st.lists(files, min_size=1, max_size=4), targets)
+@pytest.mark.integration
 def test_a_target_changed_as_the_finding_says_does_fit(release, target):
     mismatch = why_unfit(release, target)
     assert (mismatch is None) == any(fits(file, target) for file in release)

@@ -174,6 +174,7 @@ def without_the_extra(*arguments):
     return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=False)
 
 
+@pytest.mark.integration
 def test_without_the_extra_check_works_and_the_rest_give_the_install_command():
     write_environment("python=3.11")
     write_lock(PYTHON, ZLIB)

@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.diagnosis.conftest import LINUX
 from tests.diagnosis.test_logs import OLD_PIP
 from tests.support.machine import envkit
@@ -24,6 +26,7 @@ def test_with_no_target_it_is_this_machine_and_its_pip(index):
     assert "(pip " in result.stdout
 
 
+@pytest.mark.integration
 def test_a_log_comes_from_standard_input_or_a_file_as_powershell_saves_it(meshes):
     Path("install.log").write_text(OLD_PIP, encoding="utf-16", newline="\r\n")
     piped = envkit("explain", "--log", "-", "--pip", "20.1", input=OLD_PIP)
@@ -60,6 +63,7 @@ def test_bad_usage_and_unreadable_input_exit_2():
     assert envkit("explain", "--log", "gone.log").returncode == 2
 
 
+@pytest.mark.integration
 def test_a_file_named_without_r_is_read_and_a_cuda_version_is_no_driver(index, tmp_path):
     (tmp_path / "wants.txt").write_text("absent\n")
     assert "absent (wants.txt:1)" in envkit("explain", "wants.txt").stdout

@@ -96,6 +96,7 @@ def test_a_mirror_that_is_behind_is_not_blamed_on_the_machine(index):
     assert "mirror" in only(explain_log(not_found("tool==3.0", "1.0, 2.0")), "no-such-version").message
 
 
+@pytest.mark.integration
 def test_a_real_pips_list_identifies_its_python(meshes):
     finding = only(explain_log(by_pip("meshes==1.1", interpreter=python("3.9"))), "python-too-new")
     assert "The log came from Python 3.9 " in finding.message

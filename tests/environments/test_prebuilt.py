@@ -35,6 +35,7 @@ def reasons(spec, *prebuilt, **options):
     return "\n".join(finding.message for finding in passed_over)
 
 
+@pytest.mark.integration
 def test_the_first_that_fits_is_used_untouched(made, index, caplog):
     candidates = ["nowhere", made("old", "alpha", "beta==1"), made("good", "alpha", "beta==2")]
     before = snapshot("good")
@@ -49,6 +50,7 @@ def test_the_first_that_fits_is_used_untouched(made, index, caplog):
     assert "it has beta 1, not beta>=2 (needed by alpha 1.0)" in caplog.text
 
 
+@pytest.mark.integration
 def test_each_reason_to_pass_one_over(made):
     env = made("env", "alpha", "beta==2")
     assert "it lacks gamma (needed by alpha 1.0)" in reasons(["alpha[fast]"], env)

@@ -45,6 +45,7 @@ def test_run_becomes_the_command():
     assert envkit("run", "missing.txt", "--", "true").returncode == 78
 
 
+@pytest.mark.integration
 def test_ensure_list_and_prune_commands(index):
     index.add("alpha")
     built = envkit("ensure", write("requirements.txt", "alpha"), "--json")

@@ -11,6 +11,7 @@ from tests.environments.helpers import ensured, site, snapshot, version, write
 from tests.support.machine import require
 
 
+@pytest.mark.integration
 def test_a_shared_store_is_read_and_the_rest_built_in_ones_own(index, monkeypatch):
     index.add("alpha")
     index.add("beta")

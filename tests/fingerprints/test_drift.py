@@ -139,6 +139,7 @@ def git(folder, *arguments):
     return call("git", "-c", "user.name=t", "-c", "user.email=t@example.org", "-C", folder, *arguments)
 
 
+@pytest.mark.integration
 def test_editable_install(tmp_path):
     origin = make_project(tmp_path / "origin", "mine")
     (origin / "settings.yaml").write_text("rate: 1")

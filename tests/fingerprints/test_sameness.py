@@ -9,6 +9,7 @@ from tests.fingerprints.environments import Venv, call, found, usual_wheels
 from tests.support.packages import make_wheel
 
 
+@pytest.mark.integration
 def test_pip_uv_and_envkit_give_one_digest(tmp_path):
     wheels = usual_wheels()
     by_uv = Venv("with a space " + "x" * 130, *wheels)  # scripts then start through /bin/sh

@@ -47,6 +47,7 @@ def stand_in_for_pytest(index):
     index.add("pytest", files={"pytest/cli.py": main}, scripts={"pytest": "pytest.cli:main"})
 
 
+@pytest.mark.integration
 def test_the_manuals_noxfile_builds_once_and_checks_parity(index):
     python("3.12")
     write("noxfile.py", re.search("```python\n(.*?)```", (REPOSITORY / "docs/nox.md").read_text(), re.DOTALL)[1])

@@ -40,6 +40,7 @@ def test_a_vendors_build_is_used_as_it_is_and_a_change_is_noticed(vendor, index,
     assert "torch 2.5.0a0+nv -> 2.4+nv" in caplog.text
 
 
+@pytest.mark.integration
 def test_a_layer_on_a_base_is_one_environment_with_the_digest_of_the_flat_one(published):
     base = install("a base", *published.folder.glob("runner-*"))  # and not `core`, which it needs
     with ensure_env(["plugin"], base=base) as env:

@@ -10,6 +10,7 @@ from tests.layers.conftest import said, uv
 from tests.support.packages import make_project
 
 
+@pytest.mark.integration
 def test_an_edit_rebuilds_only_the_projects_layer(published):
     make_project("app", "app", requires=["runner"])
     first = ensured(["./app"])

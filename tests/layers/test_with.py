@@ -12,6 +12,7 @@ from tests.layers.conftest import assert_whole, said, uv
 from tests.support.machine import envkit
 
 
+@pytest.mark.integration
 def test_the_layers_are_one_environment_with_the_digest_of_the_flat_one(published, monkeypatch):
     os.mkdir("disk")
     os.symlink("disk", "a link")

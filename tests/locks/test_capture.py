@@ -38,6 +38,7 @@ def git(*arguments):
     return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
 
 
+@pytest.mark.integration
 def test_capture_then_ensure_gives_the_same_digest(index, install):
     index.add("app", requires=["native"])
     index.add("native", tag="py3-none-any", files={"native/speed.py": "slow"})

@@ -230,6 +230,7 @@ DAMAGE = [
 
 @settings(max_examples=300)
 @given(st.sampled_from([POETRY_LOCK, UV_LOCK, PYLOCK]), st.integers(0, 99), st.sampled_from(DAMAGE))
+@pytest.mark.integration
 def test_any_damage_gives_a_report_or_a_clear_error(text, place, damage):
     values = list(re.finditer(r'"[^"]*"', text))
     start, end = values[place % len(values)].span()

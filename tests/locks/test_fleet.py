@@ -83,6 +83,7 @@ def test_a_lock_for_another_machine_is_refused(index):
         lock.select(WINDOWS)
 
 
+@pytest.mark.integration
 def test_the_same_inputs_give_the_same_bytes_in_any_folder(index, tmp_path):
     index.add("lib")
     make_wheel("a/wheels", "local", requires=["lib"])
@@ -101,6 +102,7 @@ def test_the_same_inputs_give_the_same_bytes_in_any_folder(index, tmp_path):
     assert Lock.read("pylock.toml").sources == (tmp_path / "a" / "requirements.in",)
 
 
+@pytest.mark.integration
 def test_locking_again_keeps_pins_and_targets_and_prints_changes(index):
     index.add("a")
     index.add("b")

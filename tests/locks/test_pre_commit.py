@@ -69,6 +69,7 @@ def test_a_drifted_lock_blocks_the_commit_and_says_why(make_index, monkeypatch, 
     assert "error[lock-uncovered]" in commit().stdout
 
 
+@pytest.mark.integration
 def test_the_lock_hook_mends_the_lock_and_keeps_its_pins(index, monkeypatch):
     index.add("app")
     index.add("new")

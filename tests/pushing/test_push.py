@@ -60,6 +60,7 @@ def test_a_cut_connection_leaves_nothing_and_harms_no_other(flat):
     assert origins(push(flat, via=[worker("cut")])) == ["built"]
 
 
+@pytest.mark.integration
 def test_a_copy_that_was_altered_is_replaced_even_if_no_size_or_date_shows_it(flat):
     node = worker("node")
     (python,) = pythons(push(flat, via=[node]))

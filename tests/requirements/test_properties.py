@@ -2,6 +2,7 @@
 
 import contextlib
 
+import pytest
 import tomli_w
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -57,6 +58,7 @@ values = st.recursive(
 
 @settings(max_examples=250)
 @given(st.lists(st.tuples(st.sampled_from(SLOTS), values), max_size=3))
+@pytest.mark.integration
 def test_any_project(changes):
     document = {
         "project": {"dependencies": ["six"], "optional-dependencies": {"x": []}},

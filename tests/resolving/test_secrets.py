@@ -1,6 +1,7 @@
 """Hiding a secret changes no meaning, and no secret is left behind."""
 
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -158,6 +159,7 @@ def test_a_token_that_the_shell_put_in(guarded, monkeypatch):
     resolve(["b"], index_url=f"{guarded}/{TOKEN}/simple").write("pylock.toml")
     assert leaks() == []
     monkeypatch.delenv("INDEX_TOKEN")
+    monkeypatch.setenv("XDG_CACHE_HOME", os.path.abspath("another machine"))
     with pytest.raises(EnvkitError, match="INDEX_TOKEN is not set"):
         ensure_env("pylock.toml")
 

@@ -90,6 +90,7 @@ def test_a_build_keeps_the_parts_of_the_caches_that_it_uses():
     assert not used.exists()
 
 
+@pytest.mark.integration
 def test_pruning_all_leaves_the_same_few_files_for_any_number_of_specs_and_forgets_no_pin(index, monkeypatch):
     def left(*names):
         for name in names:
