@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from envkit import list_envs, list_workers, prune, prune_workers
 from tests.layers.conftest import uv
 from tests.packs.helpers import environ, job, layers, probed, tools, work
 
@@ -120,3 +121,59 @@ def test_the_store_is_a_private_temporary_folder_unless_one_is_named(head):
     assert job(ENVKIT_STORE="", TMPDIR=str(own.parent)).stdout.startswith(f"{own}/packs-1/")
     assert own.stat().st_mode & 0o777 == 0o700
     assert "error[store-unwritable]" in job(store="job.sh/store", status=78).stderr
+
+
+STORE = {"store": "node's store"}
+
+
+def here(function, **options):
+    return function(**STORE, **options)
+
+
+def via(function, **options):
+    (entries,) = {list_envs: list_workers, prune: prune_workers}[function](via="env", **STORE, **options).values()
+    return entries
+
+
+@pytest.fixture
+def no_envkit(head, monkeypatch):
+    """So that `via` hears from the shell alone."""
+    monkeypatch.setenv("PATH", os.defpath)
+
+
+def test_list_and_prune_see_what_was_unpacked_into_the_store(no_envkit):
+    top = Path(job().stdout.strip())
+    assert set(here(list_envs)) == set(via(list_envs))
+    assert {entry.path.name for entry in here(list_envs)} == set(layers())
+    os.utime(f"{top}.use", (0, 0))
+    (lease := Path(f"{top}.use", "elsewhere+0-0+1+1")).touch()
+    assert here(prune, all=True) == []
+    for path in (lease, lease.parent):
+        os.utime(path, (0, 0))
+    os.makedirs(f"{top}.work.elsewhere+0-0+1+1")
+    os.utime(f"{top}.work.elsewhere+0-0+1+1", (0, 0))
+    assert len(here(prune, all=True, dry_run=True)) == 2
+    assert [entry.path for entry in here(prune, older_than="1d")] == [top]
+    assert len(here(prune, max_size=1)) == 1
+    assert os.listdir(top.parent) == []
+
+
+@pytest.mark.parametrize("ask", [here, via])
+@pytest.mark.parametrize(
+    "start",
+    [
+        "sh job.sh env -i /bin/sh -c 'echo; read line'",
+        "sh job.sh sh -c 'exec 3<&0; (echo; read line) <&3 &'",
+        """exec "$(sh job.sh)/bin/python" -c 'input("\\n")'""",
+    ],
+    ids=["command", "what it left running", "python itself"],
+)
+def test_prune_spares_a_job(no_envkit, ask, start):
+    with subprocess.Popen(["sh", "-c", start], env=environ(), stdin=-1, stdout=-1) as process:
+        process.stdout.readline()
+        if "&" in start:
+            process.wait()
+        assert [entry.in_use for entry in ask(list_envs)] == [True, True]
+        assert ask(prune, all=True) == []
+        process.communicate(b"\n")
+    assert len(ask(prune, all=True)) == 2

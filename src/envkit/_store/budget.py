@@ -68,13 +68,12 @@ class Budget:
         if over:
             logger.warning("What is in use takes %s bytes more than %s=%s", f"{over:,}", MAX_SIZE, self._size)
 
-    def evict(self, *, dry_run: bool) -> "tuple[list[eviction.Listed | caches.Part], int]":
+    def evict(self, *, dry_run: bool) -> "tuple[list[eviction.Item], int]":
         """What was removed, and the bytes by which the rest is still too large."""
         from envkit._store import caches, eviction
 
         store = self._store
-        items: list[eviction.Listed | caches.Part]
-        items = [
+        items: list[eviction.Item] = [
             *map(eviction.with_disk_use, eviction.list_entries(store)),
             *map(_spare_new_shortcuts, eviction.list_parts(store)),
         ]

@@ -12,6 +12,7 @@ from envkit._store import caches
 from envkit._store.caches import Part, disk_use
 from envkit._store.entries import Notes, Slot
 from envkit._store.store import Store
+from envkit._store.unpacked import Unpacked, remove_unpacked, tidy_unpacked
 
 
 class Listed(NamedTuple):
@@ -30,6 +31,9 @@ class Listed(NamedTuple):
         return self.slot.path
 
 
+Item = Listed | Unpacked | Part
+
+
 def list_entries(store: Store) -> list[Listed]:
     """The entries of the user's own store, the most recently used first."""
     slots = [slot for key in _names_in(store.own("entries")) for slot in Slot.all_in(store.own("entries", key))]
@@ -41,17 +45,17 @@ def list_parts(store: Store) -> list[Part]:
 
 
 def evict(
-    store: Store, items: Iterable[Listed | Part], *, unused_for: float | None, max_size: int | None, dry_run: bool
-) -> list[Listed | Part]:
+    store: Store, items: Iterable[Item], *, unused_for: float | None, max_size: int | None, dry_run: bool
+) -> list[Item]:
     """Remove leftovers, items unused for that many seconds, and then the least recently used down to `max_size`."""
     cutoff = None if unused_for is None else time.time() - unused_for
     in_order = sorted(items, key=lambda item: (_is_whole(item), _is_minor(item), item.last_used))
     remaining = {item.path: item for item in in_order}
     total = sum(item.size for item in remaining.values())
     minor = sum(item.size for item in remaining.values() if _is_minor(item))
-    removed: list[Listed | Part] = []
+    removed: list[Item] = []
     while True:  # removing an entry may free an older one that it needed
-        needed = {path for item in remaining.values() if isinstance(item, Listed) for path in item.needs}
+        needed = {path for item in remaining.values() if not isinstance(item, Part) for path in item.needs}
         for item in [*remaining.values()]:
             stale = unused_for == 0 or (cutoff is not None and item.last_used <= cutoff)
             # Nothing large goes for the sake of what is minor.
@@ -60,7 +64,7 @@ def evict(
             if (not _is_whole(item) or stale or too_much) and free and (dry_run or _remove(store, item)):
                 removed.append(remaining.pop(item.path))
                 total, minor = total - item.size, minor - item.size * _is_minor(item)
-                if isinstance(item, Listed) and item.needs:
+                if not isinstance(item, Part) and item.needs:
                     break
         else:
             break
@@ -81,11 +85,11 @@ def with_disk_use(entry: Listed) -> Listed:
     return entry._replace(size=measured)
 
 
-def _is_whole(item: Listed | Part) -> bool:
-    return isinstance(item, Part) or item.complete
+def _is_whole(item: Item) -> bool:
+    return not isinstance(item, Listed) or item.complete
 
 
-def _is_minor(item: Listed | Part) -> bool:
+def _is_minor(item: Item) -> bool:
     return isinstance(item, Part) and item.cache.minor and not item.in_use
 
 
@@ -98,9 +102,11 @@ def _describe(store: Store, slot: Slot) -> Listed:
     )
 
 
-def _remove(store: Store, item: Listed | Part) -> bool:
+def _remove(store: Store, item: Item) -> bool:
     if isinstance(item, Part):
         return caches.remove_part(item)
+    if isinstance(item, Unpacked):
+        return remove_unpacked(item.path)
     with store.locks.if_free(item.slot.lease) as free:
         if not free or (item.last_used and _modified(item.slot.lease) != item.last_used):  # used since it was listed
             return False
@@ -114,6 +120,7 @@ def _tidy(store: Store) -> None:
         remove_leftovers(folder)
     for cache in caches.caches_of(store):
         caches.tidy(cache)
+    tidy_unpacked(store.root)
     store.locks.remove_free(store.own("locks"))
     for key in _names_in(store.own("entries")):
         if not Slot.all_in(folder := store.own("entries", key)):

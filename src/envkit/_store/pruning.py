@@ -12,9 +12,10 @@ from envkit._model.temporary import remove_tree
 from envkit._store.amounts import parse_age, parse_size
 from envkit._store.budget import Budget
 from envkit._store.caches import Part
-from envkit._store.eviction import Listed, evict, list_entries, list_parts
+from envkit._store.eviction import Item, Listed, evict, list_entries, list_parts
 from envkit._store.packed_pins import pack_pins
 from envkit._store.store import MAX_SIZE, PACKED_PINS, Store
+from envkit._store.unpacked import Unpacked, list_unpacked
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class StoredEnv:
 
 
 def list_envs(*, store: StrPath | None = None, caches: bool = False) -> list[StoredEnv]:
-    """List the store's environments, the most recently used first.
+    """List the store's environments, those of packs and pushes too, the most recently used first.
 
     Args:
         store: The store's folder (default: `ENVKIT_STORE`, or else `envkit` in the user's cache folder).
@@ -65,7 +66,7 @@ def list_envs(*, store: StrPath | None = None, caches: bool = False) -> list[Sto
     """
     opened = Store(store, ())
     with opened.explaining():
-        return [*map(_environment, list_entries(opened)), *_caches(list_parts(opened) if caches else ())]
+        return [*map(_environment, _entries(opened)), *_caches(list_parts(opened) if caches else ())]
 
 
 def prune(
@@ -106,23 +107,28 @@ def prune(
         if budget and seconds is None and limit is None and not all:
             removed = Budget(opened, budget).evict(dry_run=dry_run)[0]
         else:
-            items: list[Listed | Part] = [*list_entries(opened), *list_parts(opened)]
+            items: list[Item] = [*_entries(opened), *list_parts(opened)]
             removed = evict(opened, items, unused_for=0 if all else seconds, max_size=limit, dry_run=dry_run)
         if pins and not dry_run:
             remove_tree(opened.own("pins"))
         elif all and not dry_run:
             pack_pins(opened.own("pins", PACKED_PINS), opened.locks)
-    entries = [_environment(item) for item in removed if isinstance(item, Listed)]
+    entries = [_environment(item) for item in removed if not isinstance(item, Part)]
     return entries + _caches(item for item in removed if caches and isinstance(item, Part))
 
 
-def _environment(entry: Listed) -> StoredEnv:
+def _entries(store: Store) -> list[Listed | Unpacked]:
+    entries: list[Listed | Unpacked] = [*list_entries(store), *list_unpacked(store.root)]
+    return sorted(entries, key=lambda entry: -entry.last_used)
+
+
+def _environment(entry: Listed | Unpacked) -> StoredEnv:
     return StoredEnv(
         Path(entry.path),
         entry.size,
         _date(entry.last_used),
         entry.in_use,
-        entry.complete,
+        isinstance(entry, Unpacked) or entry.complete,
         entry.details.get("python"),
         entry.details.get("spec"),
         tuple(entry.details.get("packages", ())),

@@ -42,10 +42,30 @@ ek_is_held() {
     return "$ek_free"
 }
 
-# Remove layer $1 unless it is held. A job leases first and looks second, so one that comes meanwhile shows here.
+# Set $ek_running to the layers that this machine's processes were started from, or have active. A lease is one
+# process's, and so misses what a command leaves running and a job that started bin/python itself.
+ek_find_running() {
+    ek_running=$(cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ 2>/dev/null | tr '\0' '\n' | LC_ALL=C sort -u |
+        while IFS= read -r ek_word; do
+            case $ek_word in
+            VIRTUAL_ENV=/*/packs-1/* | CONDA_PREFIX=/*/packs-1/*) ek_word=${ek_word#*=} ;;
+            /*/packs-1/*/bin/*) ek_word=${ek_word%/bin/*} ;;
+            *) continue ;;
+            esac
+            [ ! "${ek_word%/*}" -ef "$ek_root" ] || printf '%s ' "${ek_word##*/}"
+        done)
+}
+
+ek_is_used() {
+    case " $ek_running" in *" $1 "*) ;; *) ek_is_held "$1" ;; esac
+}
+
+# Remove layer $1 unless it is used. A job leases first and looks second, so one that comes meanwhile shows here.
 ek_remove() {
     ek_aside=$ek_root/$1.work.$ek_me
     ek_is_held "$1" && return 1
+    ek_find_running
+    ek_is_used "$1" && return 1
     mv -T "$ek_root/$1" "$ek_aside" 2>/dev/null || return 1
     if ek_is_held "$1" && mv -T "$ek_aside" "$ek_root/$1" 2>/dev/null; then return 1; fi
     rm -rf "$ek_aside"
@@ -110,11 +130,12 @@ ek_by_use() {
 # ek_entry LAST-USE ID
 ek_entry() {
     printf 'path %s\nused %s\n' "$ek_root/$2" "$1"
-    if ek_is_held "$2"; then echo held yes; fi
+    if ek_is_used "$2"; then echo held yes; fi
     cat "$ek_root/$2/.envkit/about"
 }
 
 ek_list() {
+    ek_find_running
     ek_by_use | while read -r ek_used ek_layer; do ek_entry "$ek_used" "$ek_layer"; done
 }
 
@@ -133,6 +154,7 @@ ek_take_stock() {
 # Remove what was unused for $ek_age seconds, and the least recently used down to $ek_limit bytes. Either may be empty.
 ek_prune() {
     [ -n "$ek_dry_run" ] || ek_sweep
+    ek_find_running
     ek_stock=$(ek_by_use) ek_gone= ek_before=none ek_now=$(date +%s)
     while [ "$ek_gone" != "$ek_before" ]; do # removing a layer may free the one under it
         ek_before=$ek_gone
@@ -144,7 +166,7 @@ ek_prune() {
             [ "$ek_age" = 0 ] || { [ -n "$ek_age" ] && [ $((ek_now - ek_used)) -ge "$ek_age" ]; } ||
                 { [ -n "$ek_limit" ] && [ "$ek_total" -gt "$ek_limit" ]; } || continue
             ek_text=$(ek_entry "$ek_used" "$ek_layer")
-            if [ -n "$ek_dry_run" ]; then ! ek_is_held "$ek_layer"; else ek_remove "$ek_layer"; fi || continue
+            if [ -n "$ek_dry_run" ]; then ! ek_is_used "$ek_layer"; else ek_remove "$ek_layer"; fi || continue
             printf '%s\n' "$ek_text"
             ek_gone="$ek_gone $ek_layer"
             break
