@@ -49,7 +49,18 @@ def test_it_becomes_the_command(head, shell):
     assert process.returncode == 7
     Path("show.py").write_text("import os; print(os.environ['PYTHONPATH'])")
     assert work(*start, "--inherit", "PYTHONPATH", "--", "show.py", PYTHONPATH="/kept").stdout == "/kept\n"
-    assert "error[command-not-found]" in work(*start, "--", "no-such", status=78).stderr
+    Path("orphan").write_text("#!/no/such/interpreter\n")
+    Path("orphan").chmod(0o755)
+    for command in ("no-such", "cd", "./orphan"):
+        assert "error[command-not-found]" in work(*start, "--", command, status=78).stderr
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_pack_that_is_piped_or_was_copied_as_text_is_refused(head, shell):
+    piped = work("sh", "-c", f"cat job.sh | PATH=$PATH:{os.defpath} {shell}", status=78)
+    assert "save the pack" in piped.stderr
+    Path("job.sh").write_bytes(Path("job.sh").read_bytes().replace(b"\n", b"\r\n"))
+    assert "and not as text" in work(shutil.which(shell), "job.sh", status=78).stderr
 
 
 def test_32_tasks_that_start_together_unpack_once(head):
@@ -142,6 +153,7 @@ def no_envkit(head, monkeypatch):
 
 
 def test_list_and_prune_see_what_was_unpacked_into_the_store(no_envkit):
+    assert (via(list_envs), via(prune), os.path.exists(STORE["store"])) == ([], [], False)
     top = Path(job().stdout.strip())
     assert set(here(list_envs)) == set(via(list_envs))
     assert {entry.path.name for entry in here(list_envs)} == set(layers())

@@ -33,17 +33,20 @@ logger = logging.getLogger(__name__)
 
 # The traps come first, so that a file which ends or is garbled within these very lines is refused too. A second shell
 # reads the rest: each child of this one would close the file, which is a request to a shared disk's server.
+# A closing # takes the carriage return that a copy in text mode adds.
 _START = """\
 #!/bin/sh
-trap 'echo "error[download-incomplete]: $0 is cut off; copy it again" >&2; exit 78' 0
+trap 'echo "error[download-incomplete]: $0 is cut off; copy it again" >&2; exit 78' 0 #
 ek_sum={sha256}
 """
 _CHECKED = """\
 # envkit-pack {format}: a Python environment. Run `sh THIS_FILE -- COMMAND`, or `sh THIS_FILE --help`.
-exec /bin/sh -c 'ek_end() {{ echo "error[$ek_code]: $0 $ek_said" >&2; exit 78; }}; trap ek_end 0
+exec /bin/sh -c 'ek_end() {{ echo "error[$ek_code]: $0 $ek_said" >&2; exit 78; }} #
+ek_code=hash-mismatch ek_said="was altered; copy it again, and not as text"; trap ek_end 0 #
 for ek_name in stat dd tail sha256sum tar gzip; do
 ek_code=command-not-found ek_said="needs $ek_name, which is not on the PATH"; command -v $ek_name >/dev/null || exit
 done
+ek_code=bad-input ek_said="is not the file: save the pack, and give sh its path"; [ -f "$0" ] || exit
 ek_code=download-incomplete ek_said="is cut off, or has grown; copy it again"
 [ "$(stat -Lc %s -- "$0")" -eq {size:<14} ] || exit
 ek_code=hash-mismatch ek_said="was altered or damaged; copy it again"

@@ -111,10 +111,10 @@ ek_push() {
 
 # Run a command in each store: push has one in the home folder, and job.sh one on the local disk.
 ek_in_each_store() {
-    ek_open_store home
+    ek_open_store home look
     "$@"
     ek_first=$ek_root
-    ek_open_store local
+    ek_open_store local look
     [ "$ek_root" = "$ek_first" ] || "$@"
 }
 

@@ -30,4 +30,9 @@ case $1 in
 */*) [ -f "$1" ] && [ -x "$1" ] || ek_fail command-not-found "cannot start '$1': there is no such program" ;;
 *) command -v -- "$1" >/dev/null || ek_fail command-not-found "cannot start '$1': it is not on the PATH" ;;
 esac
+# The system may still refuse: a shell's own command, or a script whose interpreter is missing.
+ek_name=$1
+trap 'ek_fail command-not-found "cannot start $ek_name"' 0
+[ -z "$BASH_VERSION" ] || shopt -s execfail
 exec "$@"
+exit

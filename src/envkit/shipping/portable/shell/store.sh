@@ -8,7 +8,7 @@ ek_private() {
     [ -x "$1/.runs" ] || { true >"$1/.runs" && chmod 700 "$1/.runs" && [ -x "$1/.runs" ]; }
 } 2>/dev/null
 
-# ek_open_store local|home
+# ek_open_store local|home [look]: with `look`, a named store is not made.
 ek_open_store() {
     ek_identify
     ek_store=$ENVKIT_STORE
@@ -26,7 +26,7 @@ ek_open_store() {
     case $ek_store in /*) ;; *) ek_store=$PWD/$ek_store ;; esac
     case $ek_store in *:* | *"$ek_newline"*) ek_unwritable "PATH cannot hold $ek_store" ;; esac
     ek_root=${ek_store%/}/packs-1
-    [ -d "$ek_root" ] || ek_said=$(LC_ALL=C mkdir -p "$ek_root" 2>&1) || ek_trouble "$ek_said"
+    [ -d "$ek_root" ] || [ -n "$2" ] || ek_said=$(LC_ALL=C mkdir -p "$ek_root" 2>&1) || ek_trouble "$ek_said"
     ek_env=$ek_root/${ek_layers##* }
 }
 
