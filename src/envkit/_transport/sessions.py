@@ -81,12 +81,14 @@ class _Replies(Generic[Answer]):
                 self._end(sender, whole=text == str(len(sender.data)).encode())
 
     def _end(self, sender: _Sender[Answer], *, whole: bool) -> None:
-        if len(sender.data) > SIZE_LIMIT:
-            sender.answer = TOO_LARGE
+        size = len(sender.data)
+        text = sender.data.decode(errors="replace") if whole and size <= SIZE_LIMIT else None
+        self._pending -= size
+        sender.data = bytearray()  # now, since many may wait their turn to be parsed
+        if text is None:
+            sender.answer = TOO_LARGE if size > SIZE_LIMIT else "its answer is garbled"
         else:
-            sender.answer = self._parse(sender.data.decode(errors="replace")) if whole else "its answer is garbled"
-        self._pending -= len(sender.data)
-        sender.data = bytearray()
+            sender.answer = self._parse(text)
 
 
 class Sessions(Generic[Answer]):

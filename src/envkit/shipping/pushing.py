@@ -125,11 +125,14 @@ def push(
         open_portable(spec, python=python, fetch_python=fetch_python, **building) as portable,
         temporary_folder(cache_folder("push")) as scratch,
         Pool(1) as beside,
+        Pool(1) as reading,
     ):
         assert portable.head
         head = beside.submit(portable.head.fingerprint)
         shell = WorkerShell(portable.shell(), worker_store, worker_python)
-        delivery = _Delivery(portable, head, shell, Path(scratch), timeout)
+        delivery = _Delivery(
+            portable, head, shell, Path(scratch), Sessions("", _Reader(reading), timeout, patient=True)
+        )
         replies = visit_workers(routes, delivery.visit, delivery.sessions, jobs)
         return _report(head.result(), replies)
 
@@ -138,13 +141,18 @@ class _Delivery:
     """One environment on its way. A layer is compressed when the first worker lacks it, and once for all."""
 
     def __init__(
-        self, portable: Portable, head: "Future[Fingerprint]", shell: WorkerShell, scratch: Path, timeout: float
+        self,
+        portable: Portable,
+        head: "Future[Fingerprint]",
+        shell: WorkerShell,
+        scratch: Path,
+        sessions: Sessions[_Reply],
     ) -> None:
         self._layers = {layer.id: layer for layer in portable.layers}
         self._head, self._shell, self._scratch = head, shell, scratch
         self._probe = probe_source(framed=True)
         self._writing = {name: threading.Lock() for name in self._layers}
-        self.sessions = Sessions("", _Reader(), timeout, patient=True)
+        self.sessions = sessions
 
     def visit(self, route: Route) -> list[tuple[str, _Reply | str]]:
         """Ask with no layers, and again with those that were lacking. A launcher's workers all get the same."""
@@ -202,16 +210,19 @@ def _chunks(paths: Sequence[Path]) -> Iterator[bytes]:
 
 
 class _Reader:
-    """Reads replies one at a time, and keeps once what workers have in common, so that memory does not follow them."""
+    """Reads replies, and keeps once what workers have in common, so that memory does not follow their number.
 
-    def __init__(self) -> None:
-        self._turn = threading.Lock()
+    All are read in one `thread`, since glibc keeps for each thread the most memory that it ever took.
+    """
+
+    def __init__(self, thread: Pool) -> None:
+        self._thread = thread
         self._last: Mapping[str, Any] = {}
 
     def __call__(self, text: str) -> _Reply | str:
         """`text` is the shell's words, and after them a fingerprint if the environment is there."""
-        with self._turn:
-            return read_shell_answer(text.partition("{")[0], partial(self._reply, text))
+        words = text[: text.index("{")] if "{" in text else text
+        return self._thread.submit(read_shell_answer, words, partial(self._reply, text)).result()
 
     def _reply(self, text: str, words: str) -> _Reply | str:
         first, rest = words.split(" ", 1)
