@@ -1,11 +1,13 @@
 import asyncio
+import os
 import signal
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
-from envkit import ensure_env, list_envs
+from envkit import InputError, ensure_env, ensure_env_async, list_envs
 from tests.agents.helpers import family, survivors
 from tests.environments.helpers import wait_for
 
@@ -109,3 +111,30 @@ def test_asynchronous_pipes_and_statuses(env):
             await env.start_async(["no-such-program"])
 
     asyncio.run(agent())
+
+
+def test_a_suspended_command_is_asked_too(env):
+    with env.start(["sh", "-c", "trap 'exit 7' TERM; kill -STOP $$; sleep 300"]) as process:
+        os.waitpid(process.pid, os.WUNTRACED)
+        assert process.stop(grace=20) == 7
+
+
+def test_a_block_that_fails_closes_pipes_that_nobody_read(env):
+    async def fail():
+        before = psutil.Process().num_fds()
+        with pytest.raises(KeyError):
+            async with await env.start_async(["yes"], stdout=PIPE) as process:
+                await process.stdout.readline()
+                await asyncio.sleep(0.05)
+                raise KeyError
+        await asyncio.sleep(0)
+        assert psutil.Process().num_fds() <= before
+
+    asyncio.run(fail())
+
+
+def test_bad_arguments_to_the_asynchronous_calls(env):
+    with pytest.raises(ValueError, match="must be a string"):
+        asyncio.run(env.start_async(["echo", "a"], shell=True))
+    with pytest.raises(InputError, match="expected a function"):
+        asyncio.run(ensure_env_async([], on_event="print"))

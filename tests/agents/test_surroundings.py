@@ -1,5 +1,6 @@
 """`cwd` and `variables`. The process's own folder and variables would each give another result."""
 
+import asyncio
 import logging
 import os
 import sys
@@ -90,6 +91,7 @@ def test_a_calls_own_secret_reaches_no_message_log_or_file(index, caplog):
         ({"variables": {"JOBS": 4}}, "expected text"),
         ({"cancel": True}, "threading.Event"),
         ({"on_event": []}, "a function"),
+        ({"on_event": asyncio.sleep}, "cannot await"),
     ],
 )
 def test_bad_arguments(options, said):

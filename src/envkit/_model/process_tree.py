@@ -44,6 +44,7 @@ class ProcessTree:
         if grace > 0:
             members = self._members(root, members)
             _each("terminate", members)
+            _each("resume", members)  # one that is suspended could not act on that
             _wait(members, grace)
         frozen: set[psutil.Process] = set()
         try:

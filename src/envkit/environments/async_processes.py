@@ -65,13 +65,19 @@ class AsyncProcess:
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        waited = False
         try:
             if kind is None:
                 if self.stdin:
                     self.stdin.close()
                 await self.wait()
+                waited = True
         finally:
-            await self.stop()
+            try:
+                await self.stop()
+            finally:
+                if not waited:  # asyncio never closes a pipe that is full and unread
+                    self._process._transport.close()  # type: ignore[attr-defined]
 
     @property
     def _has_pipes(self) -> bool:
@@ -79,7 +85,7 @@ class AsyncProcess:
 
 
 async def start(command: StrPath | Sequence[StrPath], shell: bool = False, **options: Any) -> AsyncProcess:
-    words = [command] if isinstance(command, str | os.PathLike) else command
+    words = [command] if shell or isinstance(command, str | os.PathLike) else command
     create: Any = asyncio.create_subprocess_shell if shell else asyncio.create_subprocess_exec
     tree = ProcessTree()
     starting = asyncio.ensure_future(create(*words, **in_own_tree(tree, **options)))

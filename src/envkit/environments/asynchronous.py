@@ -15,6 +15,7 @@ from envkit._model.options import CallOptions
 from envkit._model.supervisor import Supervisor
 from envkit._model.threads import start_thread
 from envkit._model.waiting import in_thread
+from envkit.environments.calls import require_listener
 from envkit.environments.ensure import ensure_env
 from envkit.environments.env import Env
 
@@ -34,6 +35,8 @@ async def ensure_env_async(
         >>> async with await ensure_env_async("requirements.txt", cwd="jobs/17", on_event=print) as env:
         ...     process = await env.start_async(["python", "train.py"], cwd="jobs/17")
     """
+    if on_event is not None:
+        require_listener(on_event, awaited=True)
     loop, stop = asyncio.get_running_loop(), threading.Event()
     inbox: asyncio.Queue[Event | None] = asyncio.Queue()  # None comes last
     outcome: Future[Env] = Future()

@@ -26,6 +26,15 @@ def own_surroundings(cwd: StrPath | None, variables: Mapping[str, str | None] | 
     return caller.Call(cwd, variables)
 
 
+def require_listener(on_event: object, *, awaited: bool) -> None:
+    import inspect  # slow to import
+
+    if not callable(on_event):
+        raise bad_input("on_event", "expected a function")
+    if inspect.iscoroutinefunction(on_event) and not awaited:
+        raise bad_input("on_event", "ensure_env cannot await a coroutine function", "use ensure_env_async")
+
+
 @contextlib.contextmanager
 def supervised(
     deadline: Deadline, cancel: "lazy.Event | None", on_event: "Callable[[envkit.Event], object] | None"
@@ -38,8 +47,8 @@ def supervised(
 
     if cancel is not None and not callable(getattr(cancel, "is_set", None)):
         raise bad_input("cancel", "expected a threading.Event")
-    if on_event is not None and not callable(on_event):
-        raise bad_input("on_event", "expected a function")
+    if on_event is not None:
+        require_listener(on_event, awaited=False)
     supervisor = Supervisor(caller.current().supervisor, cancel, deadline.seconds, on_event)
     try:
         with caller.Call(supervisor=supervisor):
