@@ -153,6 +153,52 @@ def test_what_cannot_be_done_is_refused_and_nothing_is_lost(spec, output, option
     assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("mine.sh", "#!/bin/sh\n")]
 
 
+@pytest.mark.parametrize("name", ["job.sh", "env.tar.gz"])
+def test_a_pack_is_no_spec_and_no_data_of_a_project(head, name):
+    with pytest.raises(InputError, match="a pack, not a spec"):
+        ensure_env(name)
+    venv = install("venv", make_wheel(".", "tiny"))
+    (site,) = venv.glob("lib/*/site-packages")
+    write({site / "mine.pth": os.path.abspath("loose"), "loose/lib/main.py": "", "loose/lib/other.sh": "#!/bin/sh"})
+    shutil.copy(name, "loose/lib")
+    with open_portable(venv) as portable:
+        copied = [path for path, _ in portable.flat() if path.startswith("code/loose/lib/")]
+    assert copied == ["code/loose/lib/main.py", "code/loose/lib/other.sh"]
+
+
+def test_what_would_hold_for_the_build_alone_is_refused():
+    with pytest.raises(TypeError, match="'cwd': give it to ensure_env"):
+        pack([], "job.sh", cwd=".")
+
+
+def test_what_stands_on_system_packages_says_so(caplog):
+    venv = install("venv", make_wheel(".", "tiny"))
+    settings = (venv / "pyvenv.cfg").read_text()
+    (venv / "pyvenv.cfg").write_text(settings.replace("site-packages = false", "site-packages = true"))
+    pack(venv, "job.sh")
+    assert "cannot be moved: workers must have them" in caplog.text
+    assert job("python", "-c", "import site, sys, tiny; print(sys.base_prefix in site.PREFIXES)").stdout == "True\n"
+
+
+@pytest.mark.integration
+def test_a_base_stays_behind_and_is_found_where_it_was(caplog):
+    base = install("base", make_wheel(".", "tiny", **TINY))
+    pack([str(make_wheel(".", "upper"))], "job.sh", base=base, store="head")
+    assert "cannot be moved: workers must have them" in caplog.text
+    shutil.rmtree("head")
+    assert job("python", "-c", "import upper, tiny; print(tiny.__file__)").stdout.startswith(str(base))
+    assert job("tiny").stdout == job().stdout
+
+
+def test_an_editable_meson_project_is_refused():
+    hook = {"_loader.py": "class MesonpyMetaFinder: ...", "loader.pth": "import _loader\n"}
+    venv = install("venv", make_wheel(".", "built", files=hook, package=False))
+    origin = {"url": Path("checkout").absolute().as_uri(), "dir_info": {"editable": True}}
+    write({"checkout/built.py": "", next(venv.glob("lib/*/*/*.dist-info")) / "direct_url.json": json.dumps(origin)})
+    with pytest.raises(InputError, match="runs meson at each import"):
+        pack(venv, "job.sh")
+
+
 @pytest.mark.parametrize("installer", ["conda", "micromamba"])
 def test_a_conda_environment_learns_its_new_folder(installer):
     """A stand-in, with the records that each installer writes. test_bare_worker.py has real ones."""

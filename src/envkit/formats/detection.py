@@ -22,6 +22,7 @@ CONDA_SUFFIXES = (".yml", ".yaml")
 SCRIPT_START = r"(?m)^# /// script[ \t]*$"
 
 _BUNDLE_MANIFEST = b"bundle.json"  # the zip's first member, whose name starts at byte 30
+_PACK_START = rb"#!/bin/sh\ntrap 'echo .error\[download-incomplete\]|\x1f\x8b.{8}envkit-pack "
 _PROGRAM_STARTS = (b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
@@ -49,6 +50,7 @@ class Format(Enum):
     CONDA_LIST = "conda_list"
     PINNED = "pinned_txt"  # requirements, read as a lock; only reading them shows that every line is pinned
     BUNDLE = "bundle"
+    PACK = "pack"
     FINGERPRINT = "fingerprint"
     PROGRAM = "program"
 
@@ -72,6 +74,10 @@ _BY_NAME = {
 }
 _NO_SPECS = {
     Format.BUNDLE: ("a bundle, which only ensure and run take", "name the spec or the lock that it was made from"),
+    Format.PACK: (
+        "a pack, not a spec",
+        "run it with `sh`, or unpack it with `tar`; or name the spec of its environment",
+    ),
     Format.FINGERPRINT: ("JSON, which is no spec", "to lock what a fingerprint lists, use `envkit capture --python`"),
     Format.PROGRAM: ("a program, not a spec", "to lock what an interpreter has, use `envkit capture --python`"),
 }
@@ -129,6 +135,8 @@ def starts_a_bundle(start: bytes) -> bool:
 def _sniffed(start: bytes, path: str) -> Format | None:
     if starts_a_bundle(start):
         return Format.BUNDLE
+    if re.match(_PACK_START, start):
+        return Format.PACK
     if start.startswith(_PROGRAM_STARTS) and b"\0" in start:
         return Format.PROGRAM
     if '"_meta"' in decode(start) or os.path.basename(path).lower() == "pipfile.lock":

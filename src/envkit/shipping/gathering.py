@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 Source = StrPath | Sequence[str] | Lock | Spec | Env
 
+_FOR_ONE_CALL = {"cwd", "variables", "cancel", "on_event"}
 _FOR_ANY_SOURCE = {"store", "shared_stores", "compile_bytecode", "offline", "cert", "refresh", "verify", "timeout"}
 
 
@@ -44,6 +45,8 @@ def open_portable(
 
     The arguments are those of `pack`.
     """
+    for name in sorted(options.keys() & _FOR_ONE_CALL):  # they would hold for the build, and not for the rest
+        raise TypeError(f"unexpected keyword argument {name!r}: give it to ensure_env, and pass on the Env")
     system = (target or Target()).system
     if system.os != "linux" or sys.platform == "win32":
         problem = "an environment can be moved only to Linux, and not from Windows"

@@ -12,6 +12,7 @@ from envkit._model.errors import bad_input
 from envkit._model.text import counted
 from envkit._model.urls import local_path
 from envkit._store.inventory import FOLDER
+from envkit.formats.detection import Format, sniff
 from envkit.shipping.portable.tree import BASE_PTH, Member, Tree, recorded
 
 logger = logging.getLogger(__name__)
@@ -108,7 +109,7 @@ def _copy(tree: Tree, source: str, copy: str, files: Iterable[str]) -> None:
 
 
 def _data(source: str, roots: Iterable[str], code: Iterable[str]) -> list[str]:
-    """The other files in the packages, less those that are hidden, ignored by git or named like a secret."""
+    """The other files in the packages, less packs and those that are hidden, ignored by git or named like a secret."""
     packages = {f"{source}/{top}" for top, *rest in (os.path.relpath(p, source).split("/") for p in code) if rest}
     folders = {folder for root in roots for folder in (packages if root == source else [root])}
     command = ["git", "-c", "safe.directory=*", "-c", "core.fsmonitor=", "ls-files", "-zco", "--exclude-standard"]
@@ -119,6 +120,8 @@ def _data(source: str, roots: Iterable[str], code: Iterable[str]) -> list[str]:
             children[:] = [one for one in children if not re.match(r"\.|__pycache__$|.*\.egg-info$", one)]
             for name in (name for name in names if not name.endswith(_probe._CODE)):
                 path = os.path.join(parent, name)
+                if sniff(path) is Format.PACK:  # or each would hold the one before
+                    continue
                 real = os.path.relpath(os.path.realpath(path), os.path.realpath(source))
                 is_ignored = known is not None and known.isdisjoint([real, os.path.relpath(path, source)])
                 (left if _PRIVATE.search(name) or (is_ignored and ".so." not in name) else taken).append(path)
