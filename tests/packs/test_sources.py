@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from envkit import InputError, Target, ensure_env, fingerprint, pack
+from envkit import InputError, Target, compare, ensure_env, fingerprint, pack
 from envkit.shipping.gathering import open_portable
 from tests.layers.conftest import WHOLE, install, published  # noqa: F401
 from tests.packs.helpers import TINY, job, probed, unpacked, work
@@ -157,6 +157,8 @@ def test_what_cannot_be_done_is_refused_and_nothing_is_lost(spec, output, option
 def test_a_pack_is_no_spec_and_no_data_of_a_project(head, name):
     with pytest.raises(InputError, match="a pack, not a spec"):
         ensure_env(name)
+    with pytest.raises(InputError, match="unpack it"):
+        compare(name, name)
     venv = install("venv", make_wheel(".", "tiny"))
     (site,) = venv.glob("lib/*/site-packages")
     write({site / "mine.pth": os.path.abspath("loose"), "loose/lib/main.py": "", "loose/lib/other.sh": "#!/bin/sh"})
@@ -164,6 +166,19 @@ def test_a_pack_is_no_spec_and_no_data_of_a_project(head, name):
     with open_portable(venv) as portable:
         copied = [path for path, _ in portable.flat() if path.startswith("code/loose/lib/")]
     assert copied == ["code/loose/lib/main.py", "code/loose/lib/other.sh"]
+
+
+def test_a_linked_package_brings_its_data_and_a_linked_folder_of_data_is_named(caplog):
+    venv = install("venv", make_wheel(".", "tiny"))
+    write({next(venv.glob("lib/*/site-packages")) / "mine.pth": os.path.abspath("src")})
+    write(dict.fromkeys(["src/app/main.py", "common/util.py", "common/a.csv", "common/secrets.yml", "data/b.csv"], ""))
+    for name in ("common", "data"):
+        os.symlink(f"../../{name}", f"src/app/{name}")
+    with open_portable(venv) as portable:
+        copied = [path for path, member in portable.flat() if path.startswith("code/") and member.is_file]
+    assert copied == [f"code/src/app/{name}" for name in ("common/a.csv", "common/util.py", "main.py")]
+    assert "src/app/data: it is a link" in caplog.text
+    assert "such as secrets.yml" in caplog.text
 
 
 def test_what_would_hold_for_the_build_alone_is_refused():

@@ -149,6 +149,8 @@ def _load_path(given: StrPath, quick: bool) -> "Fingerprint | envkit.Lock":
     if is_address(given):
         return _load_address(str(given))
     path = caller.expanduser(given)
+    if sniff(path) is Format.PACK:
+        raise bad_input(given, "a pack cannot be compared as it is", "unpack it, and name that folder")
     if _names_a_python(path):
         return fingerprint(given, quick=quick)
     if sniff(path) is None and os.path.isfile(path):

@@ -5,7 +5,7 @@ import logging
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from envkit import _probe
 from envkit._model.errors import bad_input
@@ -108,7 +108,7 @@ def _copy(tree: Tree, source: str, copy: str, files: Iterable[str]) -> None:
         tree[f"{copy}/{os.path.relpath(path, source)}"] = Member.at(path, CODE_LEVEL)
 
 
-def _data(source: str, roots: Iterable[str], code: Iterable[str]) -> list[str]:
+def _data(source: str, roots: Iterable[str], code: Sequence[str]) -> list[str]:
     """The other files in the packages, less packs and those that are hidden, ignored by git or named like a secret."""
     packages = {f"{source}/{top}" for top, *rest in (os.path.relpath(p, source).split("/") for p in code) if rest}
     folders = {folder for root in roots for folder in (packages if root == source else [root])}
@@ -118,6 +118,11 @@ def _data(source: str, roots: Iterable[str], code: Iterable[str]) -> list[str]:
     for folder in sorted(one for one in folders if _probe._within(one, source)):
         for parent, children, names in os.walk(folder):
             children[:] = [one for one in children if not re.match(r"\.|__pycache__$|.*\.egg-info$", one)]
+            for link in filter(os.path.islink, (os.path.join(parent, one) for one in children)):
+                if inner := [path for path in code if path.startswith(f"{link}/")]:
+                    taken += _data(link, [f"{link}/."], inner)  # it may lie in another checkout
+                else:
+                    logger.warning("Leaving out %s: it is a link to a folder with no code in it", link)
             for name in (name for name in names if not name.endswith(_probe._CODE)):
                 path = os.path.join(parent, name)
                 if sniff(path) is Format.PACK:  # or each would hold the one before
