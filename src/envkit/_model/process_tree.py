@@ -43,7 +43,8 @@ class ProcessTree:
         members: set[psutil.Process] = set()
         if grace > 0:
             members = self._members(root, members)
-            _each("terminate", members)
+            # The command first: it would end in another way if it saw a child die.
+            _each("terminate", sorted(members, key=lambda process: process.pid != root.pid))
             _each("resume", members)  # one that is suspended could not act on that
             _wait(members, grace)
         frozen: set[psutil.Process] = set()

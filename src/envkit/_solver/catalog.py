@@ -322,9 +322,9 @@ class Catalog:
         path = None if reference.vcs else local_path(reference.url)
         source = Source.at(url, subject, requirement.name, editable=requirement.editable and path is not None)
         file, text, commit = None, sources.stated_metadata(self.settings.builds, source.name), None
-        if source.project:
+        if project := source.project:
             source = source._replace(subject=f"{source.name} ({requirement.origin})")
-            text = text or sources.declared_metadata(source.project)
+            text = text or sources.declared_metadata(project)
         elif not reference.vcs:
             file = pages.named_file(url)
             found = None if text else self._file_metadata(file) or self._packagers(source.name, file)

@@ -81,7 +81,7 @@ def _one_job(context: Any, expression: str, tasks: int, seconds: float) -> dict[
     from pyspark.accumulators import AddingAccumulatorParam
 
     # An accumulator keeps the answers even if one executor's failures end the job.
-    values, evaluate = context.accumulator([], AddingAccumulatorParam([])), evaluator()  # type: ignore[type-var]
+    values, evaluate = context.accumulator([], AddingAccumulatorParam([])), evaluator()  # type: ignore[type-var, unused-ignore]
     group, callers = f"envkit-{uuid.uuid4()}", context.getLocalProperty(_GROUP)
     timer = threading.Timer(max(seconds, _PAUSE_SECONDS), context.cancelJobGroup, [group])
     context.setLocalProperty(_GROUP, group)
