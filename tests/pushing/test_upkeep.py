@@ -1,13 +1,16 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from envkit import Fingerprint, ensure_env, list_workers, prune_workers, push
+from tests.environments.helpers import wait_for
 from tests.fingerprints.environments import program
 from tests.pushing.conftest import worker
 from tests.support.machine import envkit
@@ -73,3 +76,14 @@ def test_fingerprints_of_workers(flat):
     several = envkit("fingerprint", *flags, "--python", env.python, "-o", "fleet")
     assert (several.returncode, len(several.stdout.splitlines())) == (3, 2)
     assert [Fingerprint.read(path).digest for path in Path("fleet").iterdir()] == [env.fingerprint().digest] * 2
+
+
+@pytest.mark.parametrize(("command", "ending"), [("list", signal.SIGTERM), ("fingerprint", signal.SIGHUP)])
+def test_a_signal_ends_the_launcher_too(command, ending):
+    waiting = program("waiting", "echo $$ >part; mv part pid; exec sleep 300")
+    start = ["env", "--default-signal", sys.executable, "-m", "envkit", command, "--via", waiting]
+    with subprocess.Popen(start, stderr=subprocess.PIPE) as process:
+        wait_for(Path("pid").exists)
+        process.send_signal(ending)
+        assert b"Traceback" not in process.communicate(timeout=60)[1]
+    assert (process.returncode, psutil.pid_exists(int(Path("pid").read_text()))) == (-ending, False)

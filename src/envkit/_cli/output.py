@@ -94,7 +94,7 @@ def working(*, as_json: bool = False, status: int | None = None, spec: str | Non
     logger.addHandler(progress)
     logger.setLevel(logging.WARNING if _is_quiet() else logging.INFO)
     try:
-        with contextlib.closing(progress), _telling(progress):
+        with contextlib.closing(progress), _telling(progress), _ending_launchers():
             try:
                 yield
             except OSError as error:  # what no part could foresee, such as a temporary folder that is full
@@ -102,10 +102,11 @@ def working(*, as_json: bool = False, status: int | None = None, spec: str | Non
             except UnicodeEncodeError as error:
                 problem = f"this locale cannot spell {error.object[max(0, error.start - 30) : error.end + 30]!a}"
                 raise bad_input("a name", problem, "set PYTHONUTF8=1, or a UTF-8 locale") from None
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
         # Die of the signal, so that a shell stops its script and no thread that waits on an index holds up the end.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGINT)
+        number = interrupt.args[0] if isinstance(interrupt, _Signalled) else signal.SIGINT
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
         raise
     except EnvkitError as error:
         show_report(error.report, as_json=as_json, to_stderr=True)
@@ -114,6 +115,27 @@ def working(*, as_json: bool = False, status: int | None = None, spec: str | Non
         sys.exit(error.report.exit_status if status is None else status)
     finally:
         logger.removeHandler(progress)
+
+
+class _Signalled(KeyboardInterrupt):
+    """Its argument is the signal's number."""
+
+
+@contextlib.contextmanager
+def _ending_launchers() -> Iterator[None]:
+    """ssh and launchers have sessions of their own, which no signal to envkit reaches. So these act as Ctrl-C does."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise _Signalled(number)
+
+    context = click.get_current_context(silent=True)
+    with contextlib.ExitStack() as restoring:
+        if sys.platform != "win32" and context and (context.params.get("ssh") or context.params.get("via")):
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) == signal.SIG_DFL:  # and not ignored, as under nohup
+                    with contextlib.suppress(ValueError):  # only the main thread may
+                        restoring.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield
 
 
 def _telling(progress: Progress) -> contextlib.AbstractContextManager[None]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
 
 from envkit._model.errors import bad_input
 from envkit._model.threads import Pool
@@ -50,7 +51,11 @@ def visit_workers(
 ) -> dict[str, Answer | str]:
     """`ask_workers`, where `visit` may ask `sessions` several times along a route, and returns the last answers."""
     with Pool(jobs) as pool, sessions:
-        replies = list(pool.map(visit, routes))
+        replies = []
+        for visiting in [pool.submit(visit, route) for route in routes]:
+            while not wait([visiting], 0.2).done:  # an endless wait misses a signal that comes just before it
+                pass
+            replies.append(visiting.result())
     named = []
     for route, answers in zip(routes, replies, strict=True):
         if route.host:  # once a host has answered in full, how its shell ends is of no account
