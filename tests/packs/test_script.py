@@ -170,6 +170,7 @@ def test_list_and_prune_see_what_was_unpacked_into_the_store(no_envkit):
     assert os.listdir(top.parent) == []
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("ask", [here, via])
 @pytest.mark.parametrize(
     "start",

@@ -254,3 +254,17 @@ def test_a_conda_environment_learns_its_new_folder(installer):
     (prefix / "conda-meta/data-1-0.json").write_text("{")
     with pytest.raises(InputError, match="the record is damaged"):
         pack(prefix, "job.sh")
+
+
+@pytest.mark.skipif(HERE.arch != "x86_64", reason="only x86_64 has levels")
+def test_a_processor_below_the_level_of_conda_packages_is_refused():
+    prefix = install("prefix", make_wheel(".", "tiny"))
+    (prefix / "pyvenv.cfg").unlink()
+    record = {"name": "fast", "files": [], "depends": ["_x86_64-microarch-level >=3"]}
+    write({prefix / "conda-meta/fast-1-0.json": json.dumps(record), "old": "flags\t: sse4_2 avx\n"})
+    with open_portable(prefix) as portable:
+        shell = portable.shell() + "ek_check_machine"
+    assert "cpu-unsupported" in work("sh", "-c", shell.replace("/proc/cpuinfo", "old"), status=78).stderr
+    Path("new").write_text(f"flags\t: {work('sh', '-c', portable.shell() + 'echo $ek_cpu_flags').stdout}")
+    assert "avx2" in Path("new").read_text()
+    work("sh", "-c", shell.replace("/proc/cpuinfo", "new"))

@@ -59,12 +59,12 @@ def open_portable(
         elif target and not _is_here(target):
             from envkit.shipping.foreign import install_for
 
-            tree, own, needs = held.enter_context(install_for(spec, target, python, fetch_python, options))  # type: ignore[arg-type]
+            tree, own, needs = held.enter_context(install_for(spec, target, python, fetch_python, options))  # type: ignore[arg-type, unused-ignore]
             yield Portable(tree, needs, named, head=None, interpreter=own, bytecode=False, declared=True)
             return
         else:
             python = python or (target.asked_python if target else None)
-            env = held.enter_context(ensure_env(spec, python=python, fetch_python=fetch_python, **options))  # type: ignore[arg-type]
+            env = held.enter_context(ensure_env(spec, python=python, fetch_python=fetch_python, **options))  # type: ignore[arg-type, unused-ignore]
         found, asked = find_interpreter(env.python), named_version(python) if python else None
         needs = Needs(
             found.version, found.target.system, bool(asked and asked.patch is None), str(found.base_executable)
