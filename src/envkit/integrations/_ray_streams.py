@@ -43,4 +43,4 @@ class Streams:
                 os.replace(file.name, self.folder / layer)
 
     def read(self, layer: str, offset: int) -> bytes:
-        return os.pread(self._files[layer].fileno(), CHUNK, offset)  # type: ignore[attr-defined, unused-ignore]
+        return os.pread(self._files[layer].fileno(), CHUNK, offset)  # type: ignore[attr-defined, no-any-return, unused-ignore]
