@@ -174,13 +174,13 @@ def test_what_a_stop_has_no_time_to_remove_goes_later(index, monkeypatch):
 @pytest.mark.integration
 def test_what_a_killed_uv_had_unpacked_counts_for_the_budget(index, monkeypatch):
     index.pep658 = True
-    index.add("alpha", files={"alpha/data": os.urandom(4_000_000)})
+    index.add("alpha", files={"alpha/data": os.urandom(12_000_000)})
     monkeypatch.setenv("ENVKIT_MAX_SIZE", "1MB")
 
     def unpacked():
         return sum(path.stat().st_size for path in Path.home().rglob("alpha/data"))
 
-    with sending_half(monkeypatch, 4_000_000):
+    with sending_half(monkeypatch, 12_000_000):
         cancelled(["alpha"], lambda: unpacked() > 1_000_000)
     ensured([])
     assert unpacked() == 0

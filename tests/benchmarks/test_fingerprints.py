@@ -59,7 +59,7 @@ def test_what_the_system_libraries_add(ml):
     assert line in probe.read_text()
     probe.write_text(probe.read_text().replace(line, "libraries = None"))
     for flags in ([], ["--quick"]):
-        take = partial(run, *ENVKIT, "fingerprint", "--python", ml, "-o", "worker.json", *flags)
+        take = partial(run, sys.executable, "-m", "envkit", "fingerprint", "--python", ml, "-o", "worker.json", *flags)
         ours, peer = partial(take, cwd="with"), partial(take, cwd="without")
         compare(" ".join(["fingerprint", *flags]), ours, peer, peer_name="no system libraries", goal=1.2, rounds=21)
         recorded = [envkit.Fingerprint.read(f"{name}/worker.json").context["libraries"] for name in ("with", "without")]

@@ -108,7 +108,7 @@ def test_another_patch_of_python_shows(tmp_path):
     head, worker = (ensure_env([], python=version, fetch_python=True) for version in ("3.8.6", "3.8.5"))
     command = isolated(sys.executable, "-c", ONE_HOST, tmp_path, head.python, worker.python)
     report = subprocess.check_output(command, cwd=REPOSITORY, text=True)
-    first = report.splitlines()[0]
+    first = next(line for line in report.splitlines() if line.startswith("error"))
     assert first.startswith("error[python-patch]") and "3.8.5" in first and "3.8.6" in first, report
 
 

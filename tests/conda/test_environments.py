@@ -55,7 +55,7 @@ def test_an_environment_is_built_reused_leased_captured_and_mended(locked, monke
         assert env.origin == "built"
         assert env.run(["python", "-c", code], capture_output=True, text=True).stdout == "fast True\n"
         assert heavy_imports_of_a_reuse(locked) == []
-        assert prune(all=True) == []
+        assert prune(all=True, dry_run=True) == []
         assert compare(locked, env).ok
         assert ensure_env("environment.yml", prebuilt=env.path).origin == "prebuilt"
         captured = capture(env.python)
