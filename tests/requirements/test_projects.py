@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from envkit.formats.poetry_versions import specifiers
+from envkit.formats.poetry_versions import version_range
 from envkit.formats.reading import load_spec
 from tests.requirements.helpers import lines, refusal, write
 
@@ -126,7 +126,7 @@ def test_poetrys_own_tables():
     [("^0.2.3", ">=0.2.3,<0.3"), ("^0.0", ">=0.0,<0.1"), ("~1", ">=1,<2"), (">= 1 <3", ">=1,<3"), ("1.*", "==1.*")],
 )
 def test_poetrys_constraints(constraint, expected):
-    assert specifiers(constraint) == expected
+    assert version_range(constraint) == expected
 
 
 SCRIPT = '#!python\n# /// script\n# requires-python = ">=3.11"\n#\n# dependencies = [\n#   "rich",\n# ]\n# ///\n'

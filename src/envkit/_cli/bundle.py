@@ -7,7 +7,7 @@ import click
 from envkit._cli.command import command
 from envkit._cli.options import json_option, spec_options
 from envkit._cli.output import show_json, show_text, working
-from envkit._cli.targets import declared_targets, target_options
+from envkit._cli.targets import declared_targets, take_target_flags, target_options
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -39,7 +39,7 @@ def one_target(options: dict[str, Any], noun: str) -> "tuple[Target | None, str 
     """Take the target's flags out of `options`. With only a Python among them, the platform is left open."""
     from envkit._model.errors import bad_input
 
-    flags = {name: options.pop(name) for name in ("pythons", "platforms", "pip", "cuda_driver", "gpu", "fingerprints")}
+    flags = take_target_flags(options)
     targets = declared_targets(**flags)
     if len(targets) > 1:
         raise bad_input("the target", f"a {noun} is for one machine", f"write one {noun} for each")

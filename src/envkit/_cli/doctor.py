@@ -7,21 +7,18 @@ import click
 
 import envkit
 from envkit._cli.command import command
-from envkit._cli.options import ANY_PATH, SPEC_SUFFIXES, json_option
+from envkit._cli.options import ANY_PATH, SPEC_SUFFIXES, json_option, route_options
 from envkit._cli.output import finish, working
 
 
 @command("doctor", "envkit doctor .venv", "envkit doctor requirements.txt", "envkit doctor /opt/env --ssh node1")
 @click.argument("env", required=False, type=ANY_PATH, metavar="[ENV|SPEC]")
 @click.option("--import", "imports", multiple=True, metavar="MODULE", help="Import this module too.")
-@click.option("--ssh", multiple=True, metavar="HOST", help="A worker to reach with your ssh client.")
-@click.option("--ssh-config", type=click.Path(exists=True), metavar="FILE", help="Use this in place of ~/.ssh/config.")
-@click.option("--via", multiple=True, metavar="PREFIX", help="A command that reaches workers, such as 'srun -N4'.")
+@route_options
 @click.option("--worker-python", metavar="PATH", help="The workers' interpreter, in place of ENV.")
 @click.option(
     "--timeout", type=float, default=120, metavar="SECONDS", help="The time limit of each import (default: 120)."
 )
-@click.option("--jobs", type=click.IntRange(1), default=16, metavar="N", help="Commands at a time (default: 16).")
 @click.option("-i", "--index-url", metavar="URL", help="The index to ask for release dates after a failure.")
 @click.option("--offline", is_flag=True, help="Ask no index.")
 @json_option

@@ -6,9 +6,10 @@ import click
 
 from envkit._cli.command import command
 from envkit._cli.options import ANY_PATH, combined, contents_options, json_option, spec_options
-from envkit._cli.output import REFUSED, show_json, show_text, working
+from envkit._cli.output import show_json, show_text, working
 from envkit._cli.run_command import RunCommand
 from envkit._cli.run_line import RunLine
+from envkit._model.codes import REFUSED
 
 _ensure_options = combined(
     click.option(

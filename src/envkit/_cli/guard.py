@@ -9,7 +9,8 @@ import click
 from envkit._cli.command import command
 from envkit._cli.fingerprints import judging_options, python_option
 from envkit._cli.options import ANY_PATH
-from envkit._cli.output import REFUSED, show_report, working
+from envkit._cli.output import show_report, working
+from envkit._model.codes import REFUSED
 from envkit._model.errors import EnvkitError
 
 

@@ -9,7 +9,7 @@ import click
 from envkit._cli.command import command
 from envkit._cli.options import json_option, spec_options
 from envkit._cli.output import finish, working
-from envkit._cli.targets import declared_targets, target_options
+from envkit._cli.targets import declared_targets, take_target_flags, target_options
 
 if TYPE_CHECKING:
     from envkit._model.report import Report
@@ -74,9 +74,7 @@ def _lock(spec: str, output: str | None, export: str | None, dry_run: bool, argu
         raise bad_input(export, "--export needs a name that ends in .txt and is none of the sources")
     previous = Lock.read(path) if path.exists() else None
 
-    flags = {
-        name: arguments.pop(name) for name in ("pythons", "platforms", "pip", "cuda_driver", "gpu", "fingerprints")
-    }
+    flags = take_target_flags(arguments)
     # A machine's own pip does not install the lock, so it limits the wheels only if --pip says so.
     targets = [
         dataclasses.replace(t, pip=flags["pip"]) for t in declared_targets(**flags, default_python=loaded.python)

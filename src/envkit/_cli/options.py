@@ -45,10 +45,15 @@ contents_options = combined(
     store_option,
 )
 
-worker_options = combined(
+route_options = combined(
     click.option("--ssh", multiple=True, metavar="HOST", help="A worker to reach with your ssh client."),
     click.option("--ssh-config", type=click.Path(exists=True), metavar="FILE", help="Use this for ~/.ssh/config."),
     click.option("--via", multiple=True, metavar="PREFIX", help="A command that reaches workers, such as 'srun -N4'."),
+    click.option("--jobs", type=click.IntRange(1), default=16, metavar="N", help="Commands at a time (default: 16)."),
+)
+
+worker_options = combined(
+    route_options,
     click.option(
         "--timeout",
         type=click.FloatRange(0, 1_000_000, min_open=True),
@@ -56,7 +61,6 @@ worker_options = combined(
         metavar="SECONDS",
         help="How long to wait for a worker (default: 300).",
     ),
-    click.option("--jobs", type=click.IntRange(1), default=16, metavar="N", help="Commands at a time (default: 16)."),
 )
 
 selection_options = combined(

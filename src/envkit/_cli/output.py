@@ -19,7 +19,6 @@ from envkit._model.text import printable
 if TYPE_CHECKING:
     from envkit._model.report import Report
 
-REFUSED = 78  # EX_CONFIG: the command that `run` or `guard` was given never started
 
 _QUIET = "envkit.quiet"
 _SEVERITY_COLOURS = {"error[": "red", "warning[": "yellow", "info[": "cyan"}

@@ -11,7 +11,8 @@ from envkit._model.errors import failure
 
 def become(command: Sequence[str], environ: Mapping[str, str], *, keep_open: Sequence[int] = ()) -> NoReturn:
     """Replace this process with `command`, found on `environ`'s PATH; exit with 78 if it cannot start."""
-    from envkit._cli.output import REFUSED, working  # which `start` does without
+    from envkit._cli.output import working  # which `start` does without
+    from envkit._model.codes import REFUSED
 
     sys.stdout.flush()
     with working(status=REFUSED):

@@ -8,7 +8,7 @@ import click
 from envkit._cli.command import command
 from envkit._cli.options import json_option, store_option, worker_options
 from envkit._cli.output import end_if_silent, show_json, show_text, working
-from envkit._model.text import counted
+from envkit._model.text import aligned, counted
 
 if TYPE_CHECKING:
     from envkit.environments import StoredEnv
@@ -105,8 +105,7 @@ def _show(entries: "Sequence[StoredEnv]", summary: str) -> None:
         spec = spec if entry.kind == "environment" else f"(cache: {entry.kind.replace('-', ' ')})"
         in_use = "yes" if entry.in_use else "no"
         rows.append((str(entry.path), entry.python or "-", _size(entry.size), used, in_use, spec))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    show_text("\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), summary]))
+    show_text("\n".join([*aligned(rows), summary]))
 
 
 def _total(entries: "Sequence[StoredEnv]") -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -40,6 +40,11 @@ target_options = combined(
         help="A real machine, by its fingerprint.",
     ),
 )
+
+
+def take_target_flags(options: dict[str, Any]) -> dict[str, Any]:
+    """Take the arguments of `declared_targets` out of a command's `options`."""
+    return {name: options.pop(name) for name in ("pythons", "platforms", "pip", "cuda_driver", "gpu", "fingerprints")}
 
 
 def declared_targets(

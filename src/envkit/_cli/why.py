@@ -7,7 +7,7 @@ import click
 from envkit._cli.command import command
 from envkit._cli.options import ANY_PATH, json_option, spec_options
 from envkit._cli.output import finish, working
-from envkit._cli.targets import declared_targets, target_options
+from envkit._cli.targets import declared_targets, take_target_flags, target_options
 
 
 @command("why", "envkit why numpy pylock.toml")
@@ -23,7 +23,7 @@ def why_command(name: str, spec: str, as_json: bool, **options: Any) -> None:
     """
     from envkit.locks.reasons import why
 
-    flags = {name: options.pop(name) for name in ("pythons", "platforms", "pip", "cuda_driver", "gpu", "fingerprints")}
+    flags = take_target_flags(options)
     with working(as_json=as_json):
         report = why(name, spec, targets=declared_targets(**flags), **options)
     finish(report, as_json=as_json)

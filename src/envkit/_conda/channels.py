@@ -1,10 +1,9 @@
 """Finding conda packages that a lock names by version and build alone."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from envkit._conda.child import call, require_extra
+from envkit._conda.child import call, require_extra, trust
 from envkit._conda.pythons import package_of
 from envkit._model.conda import CondaPackage, storable_address
 from envkit._model.errors import failure
@@ -75,8 +74,7 @@ def _listed(names: Sequence[str], channels: Sequence[str], subdir: str, cert: st
     from rattler import Gateway, Subdir
     from rattler.exceptions import GatewayError, InvalidChannelError
 
-    if cert:
-        os.environ["SSL_CERT_DIR" if os.path.isdir(cert) else "SSL_CERT_FILE"] = cert
+    trust(cert)
     gateway, subdirs, packages = Gateway(Path.cwd()), [Subdir(subdir), Subdir("noarch")], list[CondaPackage]()
     for channel in channels:
         addresses = _addresses(channel)

@@ -49,6 +49,12 @@ def call(
     return outcome
 
 
+def trust(cert: str | None) -> None:
+    """In the child, have py-rattler trust this CA bundle."""
+    if cert:
+        os.environ["SSL_CERT_DIR" if os.path.isdir(cert) else "SSL_CERT_FILE"] = cert  # noqa: TID251
+
+
 def _serve() -> None:
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever else is printed stays out of the answer

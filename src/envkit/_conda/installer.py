@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envkit._conda.child import call, require_extra
-from envkit._model import caller
+from envkit._index.kept import file_hashes
 from envkit._model.conda import CondaPackage, storable_address
-from envkit._model.errors import failure
+from envkit._model.errors import InputError, failure
 from envkit._model.events import PackageEvent, tell
 from envkit._model.folders import default_store
 from envkit._model.indexes import IndexSettings
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from rattler import RepoDataRecord
 
 logger = logging.getLogger(__name__)
+
+_DOWNLOADS = 8
 
 
 @using_caches()
@@ -129,10 +131,6 @@ def _restore_origin(package: CondaPackage, path: Path) -> None:
     path.write_text(json.dumps(record), encoding="utf-8")
 
 
-_CHUNK = 1 << 20
-_DOWNLOADS = 8
-
-
 def fetch_archives(packages: Sequence[CondaPackage], settings: IndexSettings, spare: Path) -> list[Path]:
     """A sound file of each package, in the cache or, if that cannot be written, in `spare`."""
     from envkit._index.downloads import Client
@@ -164,9 +162,7 @@ def is_sound(path: Path, package: CondaPackage) -> bool:
     mark_used(path.parent)
     if not (package.sha256 or package.md5):  # a download appears only when it is whole
         return os.path.isfile(path)
-    digest = hashlib.sha256() if package.sha256 else hashlib.md5(usedforsecurity=False)
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        while chunk := file.read(_CHUNK):
-            digest.update(chunk)
-            caller.check()
-    return digest.hexdigest() == (package.sha256 or package.md5)
+    algorithm, promised = ("sha256", package.sha256) if package.sha256 else ("md5", package.md5)
+    with contextlib.suppress(OSError, InputError):
+        return file_hashes(path, [algorithm])[algorithm] == promised
+    return False

@@ -1,16 +1,22 @@
 """Choosing a Python, and the libraries that it needs, from conda-forge."""
 
-import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 
-from envkit._conda.child import call, require_extra
+from envkit._conda.child import call, require_extra, trust
 from envkit._conda.solver import virtual_packages
 from envkit._model import caller
-from envkit._model.conda import DEFAULT_CHANNEL, CondaPackage, dependency_table, storable_address, subdir_of
+from envkit._model.conda import (
+    DEFAULT_CHANNEL,
+    CondaPackage,
+    dependency_table,
+    python_build,
+    storable_address,
+    subdir_of,
+)
 from envkit._model.errors import EnvkitError, failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.secrets import usable_url
@@ -52,8 +58,7 @@ def _solve(
     from rattler import BuildString, Gateway, GenericVirtualPackage, PackageName, Subdir, Version, solve
     from rattler.exceptions import GatewayError, InvalidChannelError, SolverError
 
-    if cert:
-        os.environ["SSL_CERT_DIR" if os.path.isdir(cert) else "SSL_CERT_FILE"] = cert
+    trust(cert)
     channels, subdirs = [usable_url(python_channel())], [Subdir(subdir_of(machine)), Subdir("noarch")]
     gateway, shown = Gateway(Path.cwd()), storable_address(python_channel())
     system = [
@@ -64,11 +69,7 @@ def _solve(
         listed = asyncio.run(gateway.query(channels, subdirs, ["python"], recursive=False))
         offered = {version for records in listed for record in records if (version := _version_of(record))}
         fitting = _fitting(offered, wanted, allowed, f"{shown} has no Python {wanted or allowed} for {subdirs[0]}")
-        chosen = fitting[-1]
-        build = (
-            "*_pypy" if chosen.implementation == "pypy" else f"*_cp3{chosen.minor}t" if chosen.free_threaded else "*"
-        )
-        specs = [f"python {'|'.join(f'=={one.full}' for one in fitting)} {build}"]
+        specs = [f"python {'|'.join(f'=={one.full}' for one in fitting)} {python_build(fitting[-1])}"]
         records = asyncio.run(solve(channels, specs, gateway, subdirs, virtual_packages=system))
     except (GatewayError, InvalidChannelError) as error:
         message = f"cannot list the Pythons of {shown}\n{error}".replace(channels[0], shown)
@@ -97,7 +98,7 @@ def _fitting(
     alike = sorted(
         v for v in offered if (v.implementation, v.free_threaded) == (kind.implementation, kind.free_threaded)
     )
-    fitting = [v for v in alike if wanted in (None, v, v._replace(patch=None)) and (not allowed or v.full in allowed)]
+    fitting = [v for v in alike if (not wanted or wanted.admits(v)) and (not allowed or v.full in allowed)]
     if not fitting:
         raise _no_such_python(alike, kind, refusal)
     return fitting

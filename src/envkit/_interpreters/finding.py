@@ -85,6 +85,11 @@ def named_version(request: StrPath | None) -> PythonVersion | None:
     return PythonVersion.parse(request) if isinstance(request, str) else None
 
 
+def version_of(request: StrPath | None) -> PythonVersion | None:
+    """The version that is asked for, by its number or through an interpreter; None if none is."""
+    return (named_version(request) or find_interpreter(request).version) if request is not None else None
+
+
 def _is_fingerprint(path: str) -> bool:
     return is_address(path) or (not PythonVersion.parse(path) and sniff(path) is Format.FINGERPRINT)
 

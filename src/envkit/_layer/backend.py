@@ -10,13 +10,11 @@ from pathlib import Path
 from envkit._layer.base import Base
 from envkit._layer.links import link_base, link_entry, link_split_packages
 from envkit._model.indexes import IndexSettings
-from envkit._model.layout import CONDA_BASE, conda_prefix, python_in
+from envkit._model.layout import BASE_PTH, CONDA_BASE, conda_prefix, python_in
 from envkit._model.options import InstallOptions, Supervision
 from envkit._model.target import Target
 from envkit._uv.installer import site_packages
 from envkit._uv.venvs import create_venv
-
-_PTH = "_envkit_base.pth"  # the probe knows this name
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Layer:
         if sys.platform == "win32":  # where only an administrator may make links
             self._copy_commands(folder)
         elif self.below:
-            os.unlink(os.path.join(site_packages(folder)[0], _PTH))
+            os.unlink(os.path.join(site_packages(folder)[0], BASE_PTH))
             link_entry(folder, self.below, bytecode=options.compile_bytecode)
             if self.base:
                 link_split_packages(folder, self.base)
@@ -85,4 +83,4 @@ class Layer:
 
 
 def _write_pth(folder: str, lines: Iterable[str]) -> None:
-    Path(site_packages(folder)[0], _PTH).write_text("".join(f"{line}\n" for line in lines), encoding="ascii")
+    Path(site_packages(folder)[0], BASE_PTH).write_text("".join(f"{line}\n" for line in lines), encoding="ascii")

@@ -1,7 +1,10 @@
 """What a reuse needs of `options.py`, whose typed dictionaries are slow to create."""
 
+import os
 from collections.abc import Mapping
 from typing import NamedTuple
+
+from envkit._model.errors import bad_input
 
 # Those that say what is asked for, as opposed to where it comes from and how it is built.
 PROJECT_OPTIONS = (
@@ -28,3 +31,10 @@ def reject_unknown(options: Mapping[str, object]) -> None:
     """Raise what Python raises for a misspelt keyword argument."""
     for name in sorted(options.keys() - SPEC_OPTIONS):
         raise TypeError(f"unexpected keyword argument {name!r}")
+
+
+def reject_malformed(python: object, timeout: float | None) -> None:
+    if timeout is not None and not 0 < timeout < 10**6:
+        raise bad_input(f"timeout={timeout!r}", "expected a number of seconds above 0 and below a million")
+    if python is not None and not isinstance(python, str | os.PathLike):
+        raise bad_input(f"python={python!r}", "expected text or a path", "write a version in quotes, like '3.10'")

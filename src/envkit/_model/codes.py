@@ -1,5 +1,7 @@
 """Every finding code, and those that decide an exit status other than 1. docs/findings.md describes each."""
 
+REFUSED = 78  # EX_CONFIG: the status where the command that envkit was given never started
+
 BAD_INPUT = frozenset({"bad-input"})
 
 UNDETERMINED = frozenset(

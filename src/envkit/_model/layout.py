@@ -6,6 +6,8 @@ import sys
 from envkit._model.files import StrPath
 
 CONDA_BASE = "conda-base.txt"  # in a layer, the path of the conda environment under it; the probe knows this name
+BASE_PTH = "_envkit_base.pth"  # in a layer, what leads to its base's packages; the probe knows this name too
+SEEDS = ("pip", "setuptools", "wheel")  # which an environment may have though nobody chose them
 
 
 def python_in(folder: StrPath) -> str:

@@ -1,7 +1,7 @@
 """Wording for messages, and making text safe for a terminal."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Left for `re` to compile on first use: a reuse seldom needs it, and counts every millisecond.
 _UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -28,3 +28,9 @@ def join_some(words: Iterable[str], most: int = 5) -> str:
     words = list(words)
     hidden = len(words) - most
     return join_words([*words[:most], f"{hidden} more"] if hidden > 1 else words)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return the rows as lines, with their cells aligned."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,6 +1,7 @@
 """Sizes and lengths of time, as users write them."""
 
 import re
+from datetime import timedelta
 
 from envkit._model.errors import bad_input
 
@@ -14,8 +15,9 @@ _BYTES = {"": 1, "b": 1} | {
 }
 
 
-def parse_age(value: str | float) -> float:
+def parse_age(value: str | float | timedelta) -> float:
     """In seconds."""
+    value = value.total_seconds() if isinstance(value, timedelta) else value
     return _amount(value, repr(value), _SECONDS, "not a length of time", "30d, 12h or 45min")
 
 

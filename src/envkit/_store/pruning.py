@@ -100,8 +100,8 @@ def prune(
         >>> sum(env.size for env in prune(older_than="30d", max_size="50GB"))
         1218000000
     """
-    age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-    seconds, limit = None if age is None else parse_age(age), None if max_size is None else parse_size(max_size)
+    seconds = None if older_than is None else parse_age(older_than)
+    limit = None if max_size is None else parse_size(max_size)
     opened, budget = Store(store, ()), caller.environ().get(MAX_SIZE)
     with opened.explaining():
         if budget and seconds is None and limit is None and not all:

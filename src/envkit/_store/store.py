@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from envkit._model import caller
 from envkit._model.errors import EnvkitError, bad_input, failure
-from envkit._model.files import StrPath
+from envkit._model.files import StrPath, write_atomically
 from envkit._model.folders import default_store
 from envkit._store import locking
 from envkit._store.entries import Entry, Notes, Slot, Verify
@@ -76,6 +76,12 @@ class Store:
                     data = packed_pins(archive, name)
             if data is not None:
                 yield data
+
+    def remember(self, folder: str, name: str, data: bytes) -> None:
+        """Write a small file if there is room and permission; without it, the next call only takes longer."""
+        with contextlib.suppress(OSError):
+            os.makedirs(self.own(folder), exist_ok=True)
+            write_atomically(self.own(folder, name), data)
 
     def find(self, key: str, verify: Verify) -> Entry | None:
         """Lease and return a sound entry. This writes nothing that it cannot do without."""

@@ -22,6 +22,8 @@ from envkit.fingerprints.probing import TOO_LARGE, last_words
 
 Answer = TypeVar("Answer")
 
+GARBLED = "its answer is garbled"
+
 # A launcher may put its own label ahead of a line, and a terminal a carriage return after it.
 _FRAME = re.compile(FRAME.encode() + rb" (\w{12}) (host|data|end) (.*)\|\r*$", re.MULTILINE)
 _LONGEST_LINE = 65536
@@ -86,7 +88,7 @@ class _Replies(Generic[Answer]):
         self._pending -= size
         sender.data = bytearray()  # now, since many may wait their turn to be parsed
         if text is None:
-            sender.answer = TOO_LARGE if size > SIZE_LIMIT else "its answer is garbled"
+            sender.answer = TOO_LARGE if size > SIZE_LIMIT else GARBLED
         else:
             sender.answer = self._parse(text)
 

@@ -13,7 +13,7 @@ from envkit._model.releases import Release
 from envkit._model.report import Finding, Report
 from envkit._model.spec import Requirement
 from envkit._model.target import Target
-from envkit._model.text import join_words
+from envkit._model.text import aligned, join_words
 from envkit._solver.catalog import Catalog
 from envkit.compatibility.mismatch import wheel_file
 from envkit.compatibility.names import base_name, dotted
@@ -141,8 +141,7 @@ def _table(line: Requirement, cells: Sequence[Cell], columns: Sequence[str]) -> 
     ]
     for start in range(0, len(cells), len(columns)):
         rows.append([cells[start].python, *(_mark(line, cell) for cell in cells[start : start + len(columns)])])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(aligned(rows))
 
 
 def _mark(line: Requirement, cell: Cell) -> str:

@@ -104,9 +104,13 @@ class Problem:
         at_odds = (o for o in others if o.url or (o.specifier and not (exact and o.specifier.contains(exact, True))))
         return Change(((line, new), *((other, with_versions(other, str(new.specifier))) for other in at_odds)))
 
+    def line_for(self, name: str) -> Requirement:
+        """The user's line for a project, or else its bare name."""
+        return next((line for line in self.wanted if line.name == name), Requirement(name))
+
     def limiting(self, name: str, specifier: str) -> Change:
         """Hold a project to these versions, on the user's line for it or on a new one."""
-        line = next((line for line in self.wanted if line.name == name), Requirement(name))
+        line = self.line_for(name)
         return self.replacing(line, with_versions(line, specifier))
 
     def attempt(

@@ -68,7 +68,7 @@ def _other_build(problem: Problem, pin: Pin) -> Iterator[Finding]:
     """Who names an index of torch's builds means those, and not the plain one that a later source falls back on."""
     if pin.name not in TORCH_FAMILY or pin.release is None or pin.version.local:
         return
-    rank, line = pin.release.rank, _line_for(problem, pin.name)
+    rank, line = pin.release.rank, problem.line_for(pin.name)
     for build in (r for r in problem.catalog.releases(pin.name) if r.version.local and r.rank < rank and r.wheels):
         mismatch = why_unfit(build.wheels, problem.target)
         if mismatch is None or mismatch.code not in ("wrong-os", "wrong-arch"):
@@ -80,10 +80,6 @@ def _other_build(problem: Problem, pin: Pin) -> Iterator[Finding]:
             nearest = nearest_releases(problem, line, pin.version, suits=lambda release: release.rank < rank)
             yield Finding("local-version", "warning", pin.name, message, smallest_first(nearest))
             return
-
-
-def _line_for(problem: Problem, name: str) -> Requirement:
-    return next((line for line in problem.wanted if line.name == name), Requirement(name))
 
 
 def extra_warnings(problem: Problem, pin: Pin) -> Iterator[Finding]:
@@ -204,7 +200,7 @@ def _cures(problem: Problem, fault: Incompatibility) -> list[str]:
         fixes += [PinFix((), problem.fix(f"require {fault.other}{fault.needs}", trial))] if trial.solution else []
     for name in (fault.name, fault.other) if fault.other in pinned else (fault.name,):
         # An old compiled package is old because of what requires it; torch's companions are chosen by themselves.
-        own = _line_for(problem, name)
+        own = problem.line_for(name)
         line = problem.solution.chain(name)[0] if fault.kind == "numpy" and name == fault.name else own
         if (pin := problem.solution.pins[line.name]).release:
             nearest = nearest_releases(problem, line, pin.version, clearing=name, suits=partial(_may_cure, fault, pin))

@@ -2,11 +2,9 @@
 
 import contextlib
 import json
-import os
 from typing import NamedTuple
 
 from envkit._locating import Unlocated, look_up, with_files
-from envkit._model.files import write_atomically
 from envkit._model.secrets import MASK, redact
 from envkit._model.target import Target
 from envkit._store.inventory import digest_of
@@ -34,7 +32,5 @@ def located(request: Request, spec: Spec, lock: Lock, target: Target) -> Located
     request.require_building()
     found = look_up(unlocated, spec.indexes, request.deadline.remaining("finding the lock's files"))
     if f"={MASK}" not in (text := redact(json.dumps(found))):  # a signed address is a secret, and expires
-        with contextlib.suppress(OSError):
-            os.makedirs(store.own("pins"), exist_ok=True)
-            write_atomically(store.own("pins", name), text.encode())
+        store.remember("pins", name, text.encode())
     return Located(with_files(lock, unlocated, found), name)

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from envkit._interpreters import Interpreter, find_interpreter, named_version
+from envkit._interpreters import Interpreter, find_interpreter, named_version, version_of
 from envkit._layer.backend import Layer
 from envkit._layer.base import Base
 from envkit._model.errors import bad_input, failure
+from envkit._model.layout import SEEDS
 from envkit._model.target import Target
 from envkit._model.text import join_some
 from envkit._store.entries import Entry
@@ -26,8 +27,6 @@ from envkit.formats.spec import Spec
 from envkit.locks.present import Present
 
 logger = logging.getLogger(__name__)
-
-_SEEDS = ("pip", "setuptools", "wheel")
 
 
 class Ground(NamedTuple):
@@ -52,7 +51,7 @@ class Ground(NamedTuple):
                 *found, "the environment", "change {name} in the spec or its lock, since --with moves no pin"
             )
         # Every base has some version of these, and nobody chose it.
-        return Present(*found, f"the base {self.base}", "choose a base with another {name}", _SEEDS)
+        return Present(*found, f"the base {self.base}", "choose a base with another {name}", SEEDS)
 
 
 class LayerPinMemory(PinMemory):
@@ -93,7 +92,7 @@ def open_base(request: Request, spec: Spec) -> Iterator[tuple[Interpreter, Groun
 
 def _require_python(request: Request, spec: Spec, python: Interpreter) -> None:
     wanted, found = request.python or spec.python, python.version
-    asked = (named_version(wanted) or find_interpreter(wanted).version) if wanted else None
+    asked = version_of(wanted or None)
     if asked and not asked.admits(found):
         message = f"the base {request.base} has Python {found}, and {asked} was asked for"
         fix = "leave out --python" if request.python else f"pass --python {found} to use the base's"

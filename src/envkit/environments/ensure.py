@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import envkit
 from envkit._model import caller, lazy
-from envkit._model.arguments import InstallOptions, reject_unknown
+from envkit._model.arguments import InstallOptions, reject_malformed, reject_unknown
 from envkit._model.errors import EnvkitError, bad_input
 from envkit._model.files import StrPath
 from envkit._store.entries import Entry, Verify
@@ -82,10 +82,7 @@ def ensure_env(
     reject_unknown(options)
     if verify not in ("none", "stat", "hash"):
         raise bad_input(f"verify={verify!r}", "expected 'none', 'stat' or 'hash'")
-    if timeout is not None and not 0 < timeout < 10**6:
-        raise bad_input(f"timeout={timeout!r}", "expected a number of seconds above 0 and below a million")
-    if python is not None and not isinstance(python, str | os.PathLike):
-        raise bad_input(f"python={python!r}", "expected text or a path", "write a version in quotes, like '3.10'")
+    reject_malformed(python, timeout)
     added = (with_packages,) if isinstance(with_packages, str) else tuple(with_packages or ())
     if not all(isinstance(line, str) for line in added):
         raise bad_input("with_packages", "expected requirements, as text")

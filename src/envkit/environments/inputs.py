@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from envkit._model.files import decode
 from envkit._model.secrets import without_logins
-from envkit._model.trees import source_files
+from envkit._model.trees import PACKAGING_FILES, source_files
 from envkit._store.inventory import digest_of, file_sha256, same_stamp, stamp
 
 Kind = Literal["text", "processor", "file", "package", "link", "glob", "project", "editable", "site"]
@@ -15,7 +15,6 @@ Kind = Literal["text", "processor", "file", "package", "link", "glob", "project"
 ABSENT = "absent"
 
 _LONGEST_TEXT = 100_000_000
-_PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
 class Input(NamedTuple):
@@ -88,7 +87,7 @@ def _project_files(kind: Kind, root: str) -> Iterable[str]:
     names = sorted(os.listdir(root))
     if kind == "site":
         return _install_records(root, names)
-    return [name for name in names if name in _PACKAGING_FILES or name.lower().startswith(("requirements", "version"))]
+    return [name for name in names if name in PACKAGING_FILES or name.lower().startswith(("requirements", "version"))]
 
 
 def _install_records(folder: str, names: Iterable[str]) -> list[str]:

@@ -19,6 +19,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from envkit._model.errors import failure
+from envkit._model.layout import SEEDS
 from envkit._model.overrides import replaced
 from envkit._model.process import run_to_end
 from envkit._model.releases import Metadata
@@ -36,7 +37,6 @@ from envkit.formats.spec import Spec
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
-_SEEDS = {"pip", "setuptools", "wheel"}
 _PRINT_PATH = "import json, sys; print(); print('PATH', json.dumps(sys.path))"
 _TIMEOUT = 60
 
@@ -95,7 +95,7 @@ class Installed:
                 reason = f"it has {package.name} {self._version(package.name)}, not {wanted.located}"
             reasons += [reason] if reason else []
         self._used = {package.name for package in packages}
-        extra = [] if allow_others else sorted(self._folders.keys() - self._used - _SEEDS)
+        extra = [] if allow_others else sorted(self._folders.keys() - self._used - {*SEEDS})
         return reasons + [f"it has {name} {self._version(name)}, which is not in the lock" for name in extra]
 
     def unserved(self, package: Package) -> Requirement | None:

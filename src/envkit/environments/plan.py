@@ -104,9 +104,7 @@ def make_plan(
         python.target if isinstance(python, Interpreter) else python, extras=parts[0], groups=parts[1]
     )
     for package in selection:
-        if package.sdist and not spec.indexes.allows_source(package.name):
-            message = f"the lock has only source code of {describe(package)} here, and --only-binary is set"
-            raise failure("source-build", package.name, message, "lock again with --only-binary")
+        require_allowed(package, spec.indexes)
     backend: Backend
     if isinstance(python, Interpreter):
         backend = Venv(python)
@@ -115,6 +113,12 @@ def make_plan(
 
         backend = CondaPrefix(selection.target, selection.conda, lock.variables_on(selection.target), bundle)
     return Plan(backend, sorted(selection, key=lambda package: package.name), spec.indexes, options, bundle)
+
+
+def require_allowed(package: Package, settings: IndexSettings) -> None:
+    if package.sdist and not settings.allows_source(package.name):
+        message = f"the lock has only source code of {describe(package)} here, and --only-binary is set"
+        raise failure("source-build", package.name, message, "lock again with --only-binary")
 
 
 def entry_key(

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from envkit._conda import installed as conda
-from envkit._interpreters import Interpreter, find_interpreter, named_version
+from envkit._interpreters import Interpreter, find_interpreter, version_of
 from envkit._model import caller
 from envkit._model.errors import EnvkitError
 from envkit._model.files import StrPath
@@ -31,7 +31,7 @@ def adopt(request: Request, candidates: Sequence[StrPath]) -> tuple[Env | None, 
     reading = read_request(request, quiet=True)  # or else a build after this would say it all again
     spec, added = reading.spec, reading.additions.requirements if reading.additions else ()
     wanted = request.python or spec.python
-    version = (named_version(wanted) or find_interpreter(wanted).version) if wanted else None
+    version = version_of(wanted or None)
     passed_over: list[Finding] = []
     for candidate in candidates:
         try:

@@ -4,14 +4,13 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from envkit._interpreters import Interpreter, find_interpreter, local_target, named_version
+from envkit._interpreters import Interpreter, find_interpreter, local_target, named_version, version_of
 from envkit._model.conda import CondaPackage, storable_address, subdir_of, with_conda_python
 from envkit._model.errors import EnvkitError, error_for, failure
-from envkit._model.files import decode, write_atomically
+from envkit._model.files import decode
 from envkit._model.indexes import IndexSettings
 from envkit._model.layout import python_in
 from envkit._model.options import InstallOptions, Supervision
@@ -30,7 +29,8 @@ from envkit.formats.spec import Spec
 
 logger = logging.getLogger(__name__)
 
-_OLDEST_MINOR = 7
+OLDEST_MINOR = 7
+FETCHED = "a fetched Python"  # stands for the spec of such an entry; stores hold these words
 
 
 @contextlib.contextmanager
@@ -43,7 +43,7 @@ def choose_python(request: Request, reading: Reading) -> Iterator[tuple[Interpre
     if reading.bundle:
         _require_fit(request, reading)
     if spec.is_conda:
-        asked = _asked_version(request)
+        asked = version_of(request.python)
         from envkit._probe import _cpu_level
 
         machine = Target(cpu_level=_cpu_level()) if spec.lock else local_target(Target().python)
@@ -58,21 +58,15 @@ def choose_python(request: Request, reading: Reading) -> Iterator[tuple[Interpre
         yield find_interpreter(python_in(found.path), requires_python=spec.requires_python), [found]
 
 
-def _asked_version(request: Request) -> PythonVersion | None:
-    if request.python is None:
-        return None
-    return named_version(request.python) or find_interpreter(request.python).version
-
-
 def _require_supported(version: PythonVersion, subject: str) -> None:
-    if version.minor < _OLDEST_MINOR:
+    if version.minor < OLDEST_MINOR:
         message = f"envkit builds environments for Python 3.7 and later, and this is {version}"
         raise failure("python-too-old", subject, message, "pass a --prebuilt environment")
 
 
 def _require_fit(request: Request, reading: Reading) -> None:
     """A bundle for another machine is refused before its Python is looked for or installed."""
-    made_for, asked = Target(reading.spec.python or ""), _asked_version(request)
+    made_for, asked = Target(reading.spec.python or ""), version_of(request.python)
     version = made_for.python_version
     if asked and not (asked.admits(version) or version.admits(asked)):
         message = f"the bundle is for Python {version}, and {asked} was asked for"
@@ -133,10 +127,7 @@ def _fetch(request: Request, spec: Spec, wanted: PythonVersion | None) -> Entry:
         logger.info("Looking for Python %s in %s", wanted or allowed, channel)
         packages = solve_python(wanted, allowed, machine, spec.indexes, request.deadline.remaining("finding a Python"))
         entry = _stored(request, packages, spec.indexes)
-        with contextlib.suppress(OSError):
-            os.makedirs(store.own("pins"), exist_ok=True)
-            lock = conda_lock({subdir_of(machine): packages}, {}, [channel], {})
-            write_atomically(store.own("pins", name), lock.dumps().encode())
+        store.remember("pins", name, conda_lock({subdir_of(machine): packages}, {}, [channel], {}).dumps().encode())
         return entry
 
 
@@ -164,5 +155,5 @@ def _stored(
         prefix.create(draft.path, settings, InstallOptions(), Supervision(time_left, draft.locks))
         return Inventory.take(draft.path)
 
-    details = {"python": target.python, "spec": "a fetched Python", "packages": prefix.packages()}
+    details = {"python": target.python, "spec": FETCHED, "packages": prefix.packages()}
     return request.obtain(digest_of("python", prefix.hashes()), create, details)

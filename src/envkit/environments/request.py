@@ -1,6 +1,5 @@
 """One call of `ensure_env`, and the record that lets the same call find its entry without reading the spec."""
 
-import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,7 +9,6 @@ import envkit
 from envkit._model import caller
 from envkit._model.arguments import InstallOptions
 from envkit._model.errors import failure
-from envkit._model.files import write_atomically
 from envkit._model.quick import data_sha256, dump_json, load_json
 from envkit._model.secrets import without_logins
 from envkit._store.entries import Entry, Verify
@@ -92,10 +90,7 @@ class Record(NamedTuple):
         return cls(key, list(dict.fromkeys(inputs)), names, _values(names), pins)
 
     def keep(self, store: Store, name: str) -> None:
-        """Write it if there is room and permission; without it, the next call only takes longer."""
-        with contextlib.suppress(OSError):
-            os.makedirs(store.own("requests"), exist_ok=True)
-            write_atomically(store.own("requests", name), dump_json(self))
+        store.remember("requests", name, dump_json(self))
 
 
 def recall(request: Request) -> Entry | None:

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,13 @@ from typing import Any
 from envkit._model import caller
 from envkit._model.errors import failure
 from envkit._model.files import MEGABYTE, StrPath
+from envkit._model.layout import SEEDS
 from envkit._model.process import run_to_end
 from envkit.fingerprints.fingerprint import SIZE_LIMIT, Fingerprint, misfit
 
 # A worker's fingerprint, or the reason that it gave none.
 Answer = Fingerprint | str
 
-SEEDS = ("pip", "setuptools", "wheel")
 TOO_LARGE = f"its answer is larger than the limit of {SIZE_LIMIT // MEGABYTE} MB"
 TIMEOUT = 300.0
 
@@ -94,6 +95,14 @@ def read_answer(output: str) -> Answer:
         return f"its answer is garbled at {place.strip('/')}"
     _leave_out_seeds(answer["identity"], answer["context"])
     return Fingerprint(answer["identity"], answer["context"])
+
+
+def own_fingerprint(output: str) -> Fingerprint:
+    """`read_answer`, for this process when it is asked as a worker is."""
+    answer = read_answer(output)
+    if isinstance(answer, str):
+        raise failure("probe-failed", sys.executable, f"could not fingerprint {sys.executable}: {answer}")
+    return answer
 
 
 def last_words(output: str) -> str:

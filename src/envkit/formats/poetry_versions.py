@@ -14,13 +14,8 @@ _MOST_ALTERNATIVES = 50
 _MINORS, _PATCHES = range(30), range(30)
 
 
-def specifiers(constraint: str) -> str:
-    """`^1.2` as `>=1.2,<2`, `~1.2` as `>=1.2,<1.3`, and `1.2` as `==1.2`. Alternatives give the range around them."""
-    return str(version_range(constraint)) if "|" in constraint else _one_range(constraint)
-
-
 def version_range(constraint: str) -> SpecifierSet:
-    """The versions that a constraint allows; or a ValueError."""
+    """The versions that a constraint allows, as `>=1.2,<2` for `^1.2` and `==1.2` for `1.2`; or a ValueError."""
     choices = [SpecifierSet(_one_range(part)) for part in _alternatives(constraint)]
     return Alternatives(choices) if len(choices) > 1 else choices[0]
 

@@ -13,7 +13,7 @@ from envkit._model.errors import bad_input, failure
 from envkit._model.files import StrPath
 from envkit._model.report import Finding, Report
 from envkit._model.text import counted, join_some
-from envkit._transport.routes import HERE, ssh_routes, via_routes, worker_python
+from envkit._transport.routes import HERE, routes_to, worker_python
 from envkit._transport.workers import JOBS
 from envkit.health.examination import IMPORT_SECONDS, Examination, examine
 from envkit.health.metadata import clashes, unmet_requirements
@@ -62,7 +62,7 @@ def doctor(
         >>> print(doctor(".venv", imports=["cv2"]))
     """
     named = [imports] if isinstance(imports, str) else list(imports)
-    routes = [*ssh_routes(ssh, ssh_config), *via_routes(via)]
+    routes = routes_to(ssh, via, ssh_config)
     python, environ = (_on_workers(env), None) if routes else _here(env)
     logger.info("Importing the packages of %s", python)
     answers = examine(routes or [HERE], python, named, seconds=timeout, jobs=jobs, environ=environ)

@@ -14,6 +14,7 @@ from envkit import _probe
 from envkit._faults.evidence import Copy, Evidence, Loader, Package
 from envkit._model.errors import bad_input
 from envkit._transport.routes import Route
+from envkit._transport.sessions import GARBLED
 from envkit._transport.workers import JOBS, ask_workers
 
 IMPORT_SECONDS = 120.0
@@ -66,7 +67,7 @@ def examine(
         try:
             return _read(json.loads(text), output)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            return "its answer is garbled"
+            return GARBLED
 
     timeout = limit or seconds + _SLACK_SECONDS
     return ask_workers(

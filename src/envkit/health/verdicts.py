@@ -69,13 +69,13 @@ def import_findings(
             findings.append(reporting.finding(cause, f"{join_some(modules)} imports with a warning: ", "warning"))
             continue
         if cause.kind is Kind.UNKNOWN:
-            cause = replace(cause, error=_last_lines(evidence.output))
+            cause = replace(cause, error=last_lines(evidence.output))
         excused = cause.kind is Kind.NEEDS_SETUP and not set(modules) & set(asked)
         lead = f"{join_some(modules)} {'does' if len(modules) == 1 else 'do'} not import: "
         findings.append(reporting.finding(cause, lead, "warning" if excused else "error", editor(read_spec())))
     return findings
 
 
-def _last_lines(output: str) -> str:
+def last_lines(output: str) -> str:
     lines = [line[:300] for line in output.strip().split("\n") if not re.fullmatch(r"[\s^~]*", line)]
     return "\n".join(lines[-_SHOWN_LINES:])

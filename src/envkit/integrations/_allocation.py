@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from envkit._model.errors import InputError
 from envkit._model.files import MEGABYTE, read_text
+from envkit._model.text import counted
 
 Variables = Mapping[str, str]
 
@@ -51,8 +52,8 @@ def _htcondor(environ: Variables) -> Allocation | None:
     requested = _number(job.get("requestgpus")) or _number(job.get("requestgpu"))
     ids = environ.get("_CONDOR_AssignedGPUs") or machine.get("assignedgpus") or machine.get("assignedgpu") or ""
     assigned = len(devices(ids))
-    deeds = [f"requested {_gpus(requested)}"] if requested else []
-    story = " and ".join([*deeds, f"was assigned {_gpus(assigned) if assigned else 'none'}"])
+    deeds = [f"requested {counted(requested, 'GPU')}"] if requested else []
+    story = " and ".join([*deeds, f"was assigned {counted(assigned, 'GPU') if assigned else 'none'}"])
     return Allocation("HTCondor", requested or assigned, assigned or requested, f"this HTCondor job {story}", misnamed)
 
 
@@ -71,7 +72,7 @@ def _slurm(environ: Variables) -> Allocation | None:
         least = min(per_task, share)
     else:
         least = share if tasks == "1" and not binding else 1
-    return Allocation("Slurm", least, share, f"this Slurm job was assigned {_gpus(share)} on this node")
+    return Allocation("Slurm", least, share, f"this Slurm job was assigned {counted(share, 'GPU')} on this node")
 
 
 def _pbs(environ: Variables) -> Allocation | None:
@@ -86,7 +87,7 @@ def _pbs(environ: Variables) -> Allocation | None:
         return None
     else:  # PBS knows this node by another name
         least, most = min(by_host.values()), max(by_host.values())
-    return Allocation("PBS", least, most, f"this PBS job was assigned {_gpus(most)} on this node")
+    return Allocation("PBS", least, most, f"this PBS job was assigned {counted(most, 'GPU')} on this node")
 
 
 def _hosts(path: str | None) -> set[str]:
@@ -110,7 +111,3 @@ def _number(text: str | None) -> int:
     """Zero for what is absent, or is an expression."""
     match = re.fullmatch(r"([0-9]{1,6})(\.0*)?", (text or "").strip())
     return int(match[1]) if match else 0
-
-
-def _gpus(count: int) -> str:
-    return "1 GPU" if count == 1 else f"{count} GPUs"

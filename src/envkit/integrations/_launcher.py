@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from envkit._model.codes import REFUSED
 from envkit._store.store import Store
 from envkit.environments.env import Env
-
-_REFUSED = 78
 
 # Run with -I -S: the caller's PYTHONPATH and working folder are meant for the environment's Python, not for this one.
 _START = (
@@ -38,7 +37,7 @@ def launch(path: str, rebuild: str, *arguments: str) -> NoReturn:
         entry = store.find(key_folder.name, "none")
     if entry is None:
         sys.stderr.write(f"envkit: the environment {path} has been removed; ensure it again\n")
-        sys.exit(_REFUSED)
+        sys.exit(REFUSED)
     env = Env(entry.path, "reused", entry)
     for descriptor in env.lease_fds:
         os.set_inheritable(descriptor, True)

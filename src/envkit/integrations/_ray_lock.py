@@ -31,7 +31,7 @@ def with_ray(spec: Spec, targets: Sequence[Target], ray_version: str) -> tuple[S
     for target in targets:
         found = target.python_version
         asked = PythonVersion.parse(spec.python) if spec.python else found
-        if asked not in (found, found._replace(patch=None)):
+        if not (asked and asked.admits(found)):
             message = f"the spec asks for Python {spec.python}, and Ray's workers must have the cluster's {found}"
             raise failure("python-version", str(spec.python), message, "start the cluster with that Python")
     if spec.lock:

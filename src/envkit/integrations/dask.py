@@ -26,7 +26,7 @@ from envkit.environments.ensure import ensure_env
 from envkit.environments.env import Env
 from envkit.environments.smoke import run_smoke
 from envkit.fingerprints import Fingerprint
-from envkit.fingerprints.probing import TIMEOUT, Answer, read_answer, worker_expression
+from envkit.fingerprints.probing import TIMEOUT, Answer, own_fingerprint, worker_expression
 from envkit.integrations._extras import import_extra
 from envkit.integrations._own_packages import envkits_own
 
@@ -232,10 +232,7 @@ def _unlike_this_process(workers: Fingerprint) -> Iterator[Finding]:
 def _head(expected: "Expected | None", quick: bool) -> "Fingerprint | envkit.Lock":
     if expected is not None:
         return load_expected(expected, quick=quick)
-    answer = read_answer(eval(worker_expression(quick=quick, defaults=_NANNY_VARIABLES), {}))  # as a worker is asked
-    if isinstance(answer, str):
-        raise failure("probe-failed", sys.executable, f"could not fingerprint {sys.executable}: {answer}")
-    return answer
+    return own_fingerprint(eval(worker_expression(quick=quick, defaults=_NANNY_VARIABLES), {}))
 
 
 def _has_gate(client: "Client") -> bool:

@@ -17,7 +17,7 @@ from envkit._model.target import PythonVersion, Target
 from envkit.environments.comparing import Expected, compare_workers, load_expected
 from envkit.environments.env import Env
 from envkit.fingerprints import Fingerprint
-from envkit.fingerprints.probing import TIMEOUT, Answer, last_words, read_answer, worker_expression
+from envkit.fingerprints.probing import TIMEOUT, Answer, last_words, own_fingerprint, read_answer, worker_expression
 from envkit.integrations._extras import import_extra
 from envkit.integrations._own_packages import envkits_own
 from envkit.integrations._spark_executors import evaluate_everywhere, evaluator, refusals
@@ -175,7 +175,4 @@ def _spark_variables(context: Any) -> dict[str, str]:
 
 def _this_process(context: Any, quick: bool) -> Fingerprint:
     """Asked as an executor is, since spark-submit sets the same variables here."""
-    answer = read_answer(evaluator()(worker_expression(quick=quick, defaults=_spark_variables(context))))
-    if isinstance(answer, str):
-        raise failure("probe-failed", sys.executable, f"could not fingerprint {sys.executable}: {answer}")
-    return answer
+    return own_fingerprint(evaluator()(worker_expression(quick=quick, defaults=_spark_variables(context))))

@@ -11,10 +11,10 @@ from envkit._model.target import Target
 from envkit._solver.catalog import Catalog
 from envkit.compatibility.nearest import RELEASED_PYTHONS
 from envkit.diagnosis.releases import allowed
+from envkit.environments.pythons import OLDEST_MINOR
 from envkit.formats.spec import Spec
 from envkit.repairs.solving import comes_ready
 
-_OLDEST_MINOR = 7
 _WHEELS_LAG = timedelta(days=180)  # after a Python's release, until most projects have wheels for it
 _CURRENT_AT_ONCE = 3
 
@@ -53,7 +53,7 @@ def ranked_pythons(spec: Spec, listings: Catalog, day: str, *, fetch: bool) -> l
     released = (p.minor for p in RELEASED_PYTHONS if p.implementation == "cpython" and not p.free_threaded)
     found += [Candidate(Target(f"3.{minor}"), None) for minor in sorted({*released} - here.keys()) if fetch]
     asked = named_version(spec.python) if spec.python else None
-    then = asked.minor if asked else _newest_minor_on(day) if day else max(here, default=_OLDEST_MINOR)
+    then = asked.minor if asked else _newest_minor_on(day) if day else max(here, default=OLDEST_MINOR)
     listings.prefetch((line.name for line in spec.requirements if not line.url), exact_pins(spec))
 
     def judged(one: Candidate) -> Candidate:
@@ -69,7 +69,7 @@ def ranked_pythons(spec: Spec, listings: Catalog, day: str, *, fetch: bool) -> l
 
 def _is_allowed(candidate: Candidate, spec: Spec) -> bool:
     version = candidate.target.python_version
-    return version.minor >= _OLDEST_MINOR and (not spec.requires_python or version.full in spec.requires_python)
+    return version.minor >= OLDEST_MINOR and (not spec.requires_python or version.full in spec.requires_python)
 
 
 def _newest_minor_on(day: str) -> int:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from datetime import date
 from typing import Any, NamedTuple, cast
 
+from envkit._model.arguments import reject_malformed
 from envkit._model.errors import EnvkitError, InputError, bad_input
 from envkit._model.files import StrPath
 from envkit._model.folders import cache_folder
@@ -96,7 +97,8 @@ def repair(
         ['flask==2.2.2', 'werkzeug<3']
     """
     reject_unknown(options)
-    source = _checked(spec, python, write, output, timeout)
+    reject_malformed(python, timeout)
+    source = _checked(spec, write, output)
     deadline, commands, asked = Deadline(timeout), parse_smoke(smoke), None if python is None else os.fspath(python)
     chooser = None
     try:
@@ -128,13 +130,7 @@ def repair(
         return _failed(job, chooser, error) if chooser else Report(error.report.findings, details=_details())
 
 
-def _checked(
-    spec: StrPath | Sequence[str], python: object, write: bool, output: StrPath | None, timeout: float | None
-) -> str | tuple[str, ...]:
-    if timeout is not None and not 0 < timeout < 10**6:
-        raise bad_input(f"timeout={timeout!r}", "expected a number of seconds above 0 and below a million")
-    if python is not None and not isinstance(python, str | os.PathLike):
-        raise bad_input(f"python={python!r}", "expected text or a path", "write a version in quotes, like '3.10'")
+def _checked(spec: StrPath | Sequence[str], write: bool, output: StrPath | None) -> str | tuple[str, ...]:
     if write and output is not None:
         raise bad_input("--write", "it cannot go together with -o")
     if output is not None and (os.path.isdir(output) or not os.path.isdir(os.path.dirname(output) or ".")):

@@ -35,11 +35,11 @@ from envkit.formats.lock import Lock
 from envkit.formats.spec import Spec
 from envkit.health.examination import examine
 from envkit.health.smoke import command_cause
+from envkit.health.verdicts import last_lines
 
 logger = logging.getLogger(__name__)
 
 _DIAGNOSIS_SECONDS = 120
-_SHOWN_LINES = 12
 
 
 class Stage(IntEnum):
@@ -230,8 +230,7 @@ class Bench:
 
     def _tail(self, output: str) -> str:
         """The scratch folder has another name each time, and is gone when the user reads this."""
-        lines = [line[:300] for line in output.replace(self._folder, "ENV").strip().split("\n") if line.strip(" ^~")]
-        return "\n".join(lines[-_SHOWN_LINES:])
+        return last_lines(output.replace(self._folder, "ENV"))
 
 
 def _can_follow(plan: Plan, before: Plan) -> bool:

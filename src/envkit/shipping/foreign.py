@@ -17,10 +17,10 @@ from packaging.pylock import Package
 
 from envkit._conda.installer import install_conda
 from envkit._interpreters import find_interpreter
+from envkit._model.arguments import SPEC_OPTIONS
 from envkit._model.conda import subdir_of
 from envkit._model.errors import EnvkitError, bad_input, failure
 from envkit._model.files import StrPath
-from envkit._model.options import SpecOptions
 from envkit._model.report import log_findings
 from envkit._model.target import Target
 from envkit._model.temporary import temporary_folder
@@ -48,7 +48,7 @@ def install_for(
     """The environment's files, those of a fetched Python, and what a worker needs. The files last for the block."""
     for name in filter(options.get, _NEED_ITS_PYTHON):
         raise bad_input(name, f"that runs the environment's Python, and this machine is not {target}", "leave it out")
-    reading: Any = {name: value for name, value in options.items() if name in SpecOptions.__annotations__}
+    reading: Any = {name: value for name, value in options.items() if name in SPEC_OPTIONS}
     loaded = with_staleness(read_spec(spec, **reading))
     log_findings(logger, loaded.findings)
     lock, selection, version = select_for(loaded, target, python, fetch_python)

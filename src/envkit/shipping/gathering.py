@@ -18,6 +18,7 @@ from envkit._store.entries import Entry
 from envkit._store.store import Store
 from envkit.environments.ensure import ensure_env
 from envkit.environments.env import Env
+from envkit.environments.pythons import FETCHED, fetched_python
 from envkit.formats.lock import Lock
 from envkit.formats.spec import Spec
 from envkit.shipping.portable.environment import Portable
@@ -137,13 +138,12 @@ def _read(env: Env) -> tuple[Tree, Entry | None]:
     if env._entry is None:
         return read_folder(str(env.path)), None
     layers = env._entry.layers[::-1]
-    is_fetched = len(layers) > 1 and layers[0].details.get("spec") == "a fetched Python"
+    is_fetched = len(layers) > 1 and layers[0].details.get("spec") == FETCHED
     return read_layers(layers[is_fetched:]), layers[0] if is_fetched else None
 
 
 def _fetch(needs: Needs, options: dict[str, Any]) -> Entry:
     """conda-forge's build of the very version that the environment has, which leaves its digest as it is."""
-    from envkit.environments.pythons import fetched_python
     from envkit.formats.reading import read_spec
 
     spec = read_spec([], **SpecOptions(offline=bool(options.get("offline")), cert=options.get("cert")))

@@ -74,7 +74,6 @@ def prune_workers(
     Example:
         >>> removed = prune_workers(via=["srun -N4"], older_than="30d")
     """
-    older_than = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
     seconds = 0 if all else None if older_than is None else parse_age(older_than)
     size = None if max_size is None else parse_size(max_size)
     age, limit = ("" if value is None else str(min(int(value), 10**17)) for value in (seconds, size))

@@ -10,7 +10,6 @@ from packaging.pylock import Package, PackageWheel
 from packaging.utils import parse_wheel_filename
 
 from envkit._index.downloads import CONCURRENT_REQUESTS, Client, checked_sha256
-from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
 from envkit._model.report import Finding, Report
 from envkit._model.target import Target
@@ -20,6 +19,7 @@ from envkit._uv.installer import Installer, built_package, describe, source_file
 from envkit._uv.venvs import create_venv
 from envkit.compatibility.mismatch import wheel_file
 from envkit.compatibility.tags import fits
+from envkit.environments.plan import require_allowed
 
 logger = logging.getLogger(__name__)
 
@@ -86,9 +86,7 @@ def _built(
 
 
 def _as_it_stands(package: Package, settings: IndexSettings, editable: bool) -> Package:
-    if package.sdist and not settings.allows_source(package.name):
-        message = f"the lock has only source code of {describe(package)}, and --only-binary is set"
-        raise failure("source-build", package.name, message, "lock again with --only-binary")
+    require_allowed(package, settings)
     if package.directory and package.directory.editable and not editable:
         logger.warning("%s is editable; the bundle holds a copy of it as it is now", package.name)
         package = dataclasses.replace(package, directory=dataclasses.replace(package.directory, editable=False))

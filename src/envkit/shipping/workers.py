@@ -11,13 +11,11 @@ from envkit._model.codes import CODES
 from envkit._model.errors import bad_input
 from envkit._model.files import StrPath
 from envkit._transport.routes import Route
-from envkit._transport.sessions import Answer, Sessions
+from envkit._transport.sessions import GARBLED, Answer, Sessions
 from envkit.fingerprints.probing import last_words
 from envkit.shipping.portable.worker import shell_code
 
 Parsed = TypeVar("Parsed")
-
-GARBLED = "its answer is garbled"
 
 
 class Refusal(NamedTuple):

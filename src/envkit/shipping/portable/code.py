@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from envkit import _probe
 from envkit._model.errors import bad_input
+from envkit._model.layout import BASE_PTH
 from envkit._model.text import counted
 from envkit._model.urls import local_path
 from envkit._store.inventory import FOLDER
 from envkit.formats.detection import Format, sniff
-from envkit.shipping.portable.tree import BASE_PTH, Member, Tree, recorded
+from envkit.shipping.portable.tree import Member, Tree, recorded
 
 logger = logging.getLogger(__name__)
 

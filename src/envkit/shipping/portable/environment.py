@@ -8,15 +8,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from envkit._model.errors import bad_input
+from envkit._model.layout import BASE_PTH
 from envkit._model.text import join_words
 from envkit._store.inventory import FOLDER
 from envkit.environments.env import Env
+from envkit.environments.pythons import FETCHED
 from envkit.shipping.portable import commands
 from envkit.shipping.portable.code import take_local_code
 from envkit.shipping.portable.layers import ABOUT, Layer, about, add_folders, with_links
 from envkit.shipping.portable.needs import Needs, oldest_system
 from envkit.shipping.portable.records import CondaRecords, amend_wheel_records
-from envkit.shipping.portable.tree import BASE_PTH, Member, Tree, add_bytecode
+from envkit.shipping.portable.tree import Member, Tree, add_bytecode
 from envkit.shipping.portable.worker import assignments, worker_shell
 
 logger = logging.getLogger(__name__)
@@ -91,7 +93,7 @@ class Portable:
         layers, tree, python = list[Layer](), self._tree, self.python
         lowest = self._relocation() if tree.is_conda else dict(self._venv)
         if self._interpreter:
-            layers.append(Layer(self._interpreter | self._relocation(), [], python, [("spec", "a fetched Python")]))
+            layers.append(Layer(self._interpreter | self._relocation(), [], python, [("spec", FETCHED)]))
             lowest["bin/python"] = Member("link", f"../../{layers[0].id}/bin/python")
         # Whichever Python the worker chooses, the layer is for those that this pattern allows.
         lowest[".envkit/python"] = Member.of(self._needs.pattern)

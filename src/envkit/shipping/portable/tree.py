@@ -12,12 +12,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from envkit._model.errors import bad_input
-from envkit._model.layout import CONDA_BASE, is_conda
+from envkit._model.layout import BASE_PTH, CONDA_BASE, is_conda
 from envkit._store.entries import Entry
 from envkit._store.inventory import FOLDER, file_sha256, walk
 from envkit._uv.layout import LOCK_FILE
 
-BASE_PTH = "_envkit_base.pth"
 _SITE = re.compile(r"lib/(python|pypy)[^/]*/site-packages")
 _SYSTEM = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/etc/", "/proc/", "/dev/")
 _VENV_FOLDERS = {"bin", "etc", "include", "lib", "lib64", "libexec", "man", "share", "code"}
