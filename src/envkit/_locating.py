@@ -77,13 +77,13 @@ def has_address(package: Package) -> bool:
     return bool(package.vcs or package.directory or package.archive or (file and (file.url or file.path)))
 
 
-def look_up(unlocated: Unlocated, settings: IndexSettings, timeout: float | None = None) -> Found:
+def look_up(unlocated: Unlocated, settings: IndexSettings) -> Found:
     """Ask the indexes and channels. The error names every package that is not there as the lock has it."""
     found: Found = {}
     if unlocated.conda:
         from envkit._conda.channels import find_builds
 
-        found[_CONDA] = [*find_builds(unlocated.conda, unlocated.channels, settings, timeout)]
+        found[_CONDA] = [*find_builds(unlocated.conda, unlocated.channels, settings)]
     if not unlocated.packages:
         return found
     from envkit._solver.catalog import Catalog

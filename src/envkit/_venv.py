@@ -7,7 +7,7 @@ from functools import partial
 from envkit._index.local_files import remembered
 from envkit._interpreters import Interpreter
 from envkit._model.indexes import IndexSettings
-from envkit._model.options import InstallOptions, Supervision
+from envkit._model.options import InstallOptions
 from envkit._model.target import Target
 from envkit._store.inventory import file_sha256
 from envkit._uv.venvs import create_venv
@@ -33,9 +33,8 @@ class Venv:
             [remembered("sha256", path, partial(file_sha256, str(path))) for path in interpreter.identity_files],
         )
 
-    def create(self, folder: str, settings: IndexSettings, options: InstallOptions, supervision: Supervision) -> None:
-        python, timeout = str(self.interpreter.base_executable), supervision.time_left()
-        create_venv(folder, python, settings, seed_pip=options.seed_pip, timeout=timeout, locks=supervision.locks)
+    def create(self, folder: str, settings: IndexSettings, options: InstallOptions, locks: Sequence[int]) -> None:
+        create_venv(folder, str(self.interpreter.base_executable), settings, seed_pip=options.seed_pip, locks=locks)
 
     def finish(self, folder: str, options: InstallOptions) -> bool:
         return False

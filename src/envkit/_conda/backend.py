@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,7 @@ from envkit._model import caller
 from envkit._model.conda import CondaPackage
 from envkit._model.indexes import IndexSettings
 from envkit._model.layout import python_in
-from envkit._model.options import InstallOptions, Supervision
+from envkit._model.options import InstallOptions
 from envkit._model.process import run_to_end
 from envkit._model.secrets import redact
 from envkit._model.target import Target
@@ -44,10 +43,9 @@ class CondaPrefix:
             (package.filename, package.sha256 or package.md5 or redact(package.url)) for package in self.archives
         )
 
-    def create(self, folder: str, settings: IndexSettings, options: InstallOptions, supervision: Supervision) -> None:
+    def create(self, folder: str, settings: IndexSettings, options: InstallOptions, locks: Sequence[int]) -> None:
         with self.bundle.unpacked("conda", beside=folder) if self.bundle else contextlib.nullcontext() as files:
-            timeout = supervision.time_left()
-            install_conda(self.archives, folder, settings, archives=files, timeout=timeout, locks=supervision.locks)
+            install_conda(self.archives, folder, settings, archives=files, locks=locks)
         if self.variables:
             state = json.dumps({"env_vars": dict(self.variables)})
             Path(folder, "conda-meta", "state").write_text(state, encoding="utf-8")
@@ -56,8 +54,7 @@ class CondaPrefix:
             run_scripts(folder, {**caller.environ(), **self.variables, "PATH": path}, Notes([]))
         if options.compile_bytecode:
             command = [python_in(folder), "-I", "-m", "compileall", "-qq", *site_packages(folder)]
-            with contextlib.suppress(subprocess.TimeoutExpired):  # the next step reports the time limit
-                run_to_end(command, capture_output=True, timeout=supervision.time_left(), check=False)
+            run_to_end(command, capture_output=True)
 
     def finish(self, folder: str, options: InstallOptions) -> bool:
         return False

@@ -15,16 +15,14 @@ from envkit._model.text import join_some, join_words
 _MOST_NAMED = 8
 
 
-def find_builds(
-    wanted: Sequence[CondaPackage], channels: Sequence[str], settings: IndexSettings, timeout: float | None = None
-) -> list[CondaPackage]:
+def find_builds(wanted: Sequence[CondaPackage], channels: Sequence[str], settings: IndexSettings) -> list[CondaPackage]:
     """Each of these builds, for one platform, from its own channel or else the first of `channels` that has it."""
     require_extra("rattler", "installing conda's export")
     if settings.offline:
         message = "conda's export gives no addresses, and envkit is offline"
         raise failure("offline", "conda", message, "run once without --offline, or use a bundle")
     with temporary_folder() as scratch:
-        found = call(_look_up, wanted, channels, settings.cert, folder=scratch, timeout=timeout)
+        found = call(_look_up, wanted, channels, settings.cert, folder=scratch)
     if missing := [package for package in wanted if package.name not in found]:
         asked = join_words(dict.fromkeys(one for package in missing for one in _channels_of(package, channels)), "or")
         message = (
@@ -46,12 +44,12 @@ def _channels_of(package: CondaPackage, channels: Sequence[str]) -> Sequence[str
 
 
 def offered_builds(
-    names: Sequence[str], channels: Sequence[str], subdir: str, settings: IndexSettings, timeout: float | None = None
+    names: Sequence[str], channels: Sequence[str], subdir: str, settings: IndexSettings
 ) -> list[CondaPackage]:
     """Every build of these packages that the channels have for one platform."""
     require_extra("rattler", "repairing an environment.yml")
     with temporary_folder() as scratch:
-        return call(_listed, names, channels, subdir, settings.cert, folder=scratch, timeout=timeout)
+        return call(_listed, names, channels, subdir, settings.cert, folder=scratch)
 
 
 def _look_up(wanted: Sequence[CondaPackage], channels: Sequence[str], cert: str | None) -> dict[str, CondaPackage]:

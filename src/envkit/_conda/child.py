@@ -1,12 +1,11 @@
 """Calling py-rattler in a process of its own.
 
-There it can be stopped at a time limit, and neither its threads nor its event loop meet the caller's. Its threads can
+There it can be stopped at any moment, and neither its threads nor its event loop meet the caller's. Its threads can
 also crash an interpreter that is shutting down, so the child never does.
 """
 
 import os
 import pickle
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
@@ -24,22 +23,15 @@ def require_extra(module: str, purpose: str) -> None:
         raise failure("extra-missing", "conda", message, "pip install 'envkit[conda]'")
 
 
-def call(
-    function: Callable[..., Result], *arguments: Any, folder: str, timeout: float | None, locks: Sequence[int] = ()
-) -> Result:
+def call(function: Callable[..., Result], *arguments: Any, folder: str, locks: Sequence[int] = ()) -> Result:
     """Return `function(*arguments)`, run in `folder` by a child that holds `locks`."""
-    try:
-        child = run_to_end(
-            [sys.executable, "-m", __name__],
-            input=pickle.dumps((function, arguments)),
-            capture_output=True,
-            cwd=folder,
-            timeout=timeout,
-            pass_fds=() if sys.platform == "win32" else locks,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise failure("timed-out", "conda", "the conda packages took too long", "raise --timeout") from None
+    child = run_to_end(
+        [sys.executable, "-m", __name__],
+        input=pickle.dumps((function, arguments)),
+        capture_output=True,
+        cwd=folder,
+        pass_fds=() if sys.platform == "win32" else locks,
+    )
     if child.returncode:
         said = "\n".join(child.stderr.decode(errors="replace").strip().splitlines()[-5:])
         raise failure("install-failed", "conda", f"py-rattler ended with status {child.returncode}\n{said}")

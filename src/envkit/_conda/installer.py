@@ -36,7 +36,6 @@ def install_conda(
     settings: IndexSettings,
     *,
     archives: Path | None = None,
-    timeout: float | None = None,
     locks: Sequence[int] = (),
     elsewhere: tuple[str, str] | None = None,
 ) -> None:
@@ -57,7 +56,7 @@ def install_conda(
             if archives
             else fetch_archives(packages, settings, Path(scratch))
         )
-        call(_install, packages, files, prefix, elsewhere, folder=scratch, timeout=timeout, locks=locks)
+        call(_install, packages, files, prefix, elsewhere, folder=scratch, locks=locks)
     finally:
         with contextlib.suppress(OSError):
             remove_tree(scratch)

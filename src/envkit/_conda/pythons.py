@@ -35,11 +35,7 @@ def python_channel() -> str:
 
 
 def solve_python(
-    wanted: PythonVersion | None,
-    allowed: SpecifierSet | None,
-    machine: Target,
-    settings: IndexSettings,
-    timeout: float | None = None,
+    wanted: PythonVersion | None, allowed: SpecifierSet | None, machine: Target, settings: IndexSettings
 ) -> list[CondaPackage]:
     """The newest release that is `wanted`, `allowed` and able to run on `machine`, with all that it depends on."""
     require_extra("rattler", "fetching a Python")
@@ -47,7 +43,7 @@ def solve_python(
         message = f"Python {wanted or allowed} has not been fetched, and envkit is offline"
         raise failure("offline", "python", message, "run once without --offline, or use a bundle")
     with temporary_folder() as scratch:
-        return call(_solve, wanted, allowed, machine, settings.cert, folder=scratch, timeout=timeout)
+        return call(_solve, wanted, allowed, machine, settings.cert, folder=scratch)
 
 
 def _solve(

@@ -11,7 +11,7 @@ from envkit._layer.base import Base
 from envkit._layer.links import link_base, link_entry, link_split_packages
 from envkit._model.indexes import IndexSettings
 from envkit._model.layout import BASE_PTH, CONDA_BASE, conda_prefix, python_in
-from envkit._model.options import InstallOptions, Supervision
+from envkit._model.options import InstallOptions
 from envkit._model.target import Target
 from envkit._uv.installer import site_packages
 from envkit._uv.venvs import create_venv
@@ -38,10 +38,9 @@ class Layer:
     def identity(self) -> Sequence[object]:
         return "layer", self.state
 
-    def create(self, folder: str, settings: IndexSettings, options: InstallOptions, supervision: Supervision) -> None:
+    def create(self, folder: str, settings: IndexSettings, options: InstallOptions, locks: Sequence[int]) -> None:
         """No link is made yet, since uv would write through it. Builds reach what is below by a .pth file."""
-        seed_pip, timeout = options.seed_pip and not self.below, supervision.time_left()
-        create_venv(folder, self.python, settings, seed_pip=seed_pip, timeout=timeout, locks=supervision.locks)
+        create_venv(folder, self.python, settings, seed_pip=options.seed_pip and not self.below, locks=locks)
         programs = os.pathsep + os.pathsep.join(self._program_folders())
         _write_pth(folder, [*self._imports(), f"import os; os.environ['PATH'] = os.getenv('PATH', '') + {programs!a}"])
 

@@ -1,7 +1,7 @@
 """The options that several calls share."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, NamedTuple, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict
 
 from envkit._model import lazy
 from envkit._model.arguments import PROJECT_OPTIONS as PROJECT_OPTIONS
@@ -81,10 +81,3 @@ class CallOptions(EnsureOptions, total=False):
     cwd: StrPath | None
     variables: Mapping[str, str | None] | None
     cancel: "lazy.Event | None"
-
-
-class Supervision(NamedTuple):
-    """What binds the programs that a build starts: the seconds left, if limited, and file locks for them to hold."""
-
-    time_left: Callable[[], float | None] = lambda: None
-    locks: Sequence[int] = ()

@@ -50,12 +50,16 @@ class Deadline:
     def __init__(self, seconds: float | None = None) -> None:
         self.seconds = seconds
         self._start = time.monotonic()
-        self.doing = "looking for the environment"  # as last said to `remaining`
+        self.doing = "looking for the environment"
+
+    def begin(self, doing: str) -> None:
+        """Note the step for which a stop is blamed. The call's supervisor is what ends it in time."""
+        self.doing = doing
+        caller.check()
 
     def remaining(self, doing: str) -> float | None:
         """The seconds left for `doing`; raises if there are none."""
-        self.doing = doing
-        caller.check()
+        self.begin(doing)
         if self.seconds is None:
             return None
         left = self._start + self.seconds - time.monotonic()

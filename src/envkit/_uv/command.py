@@ -118,12 +118,9 @@ def run_uv(
     *,
     stdin: str = "",
     cwd: StrPath | None = None,
-    timeout: float | None = None,
     pass_fds: Sequence[int] = (),
     follower: Follower | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Run uv to its end, as `run_engine` runs any engine."""
     command = [_uv_binary(), *arguments]
-    return run_engine(
-        "uv", command, environ, stdin=stdin, cwd=cwd, timeout=timeout, pass_fds=pass_fds, follower=follower
-    )
+    return run_engine("uv", command, environ, stdin=stdin, cwd=cwd, pass_fds=pass_fds, follower=follower)

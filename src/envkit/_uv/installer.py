@@ -5,7 +5,7 @@ import dataclasses
 import glob
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import tomli_w
@@ -43,11 +43,10 @@ _DOWNLOADS = 8
 
 @dataclasses.dataclass(frozen=True)
 class Installer:
-    """Installs into the environment at `path`. uv holds `locks`; `time_left` gives its time limit, if any."""
+    """Installs into the environment at `path`. uv holds `locks`."""
 
     path: str
     settings: IndexSettings
-    time_left: Callable[[], float | None]
     locks: Sequence[int] = ()
     hard_links: bool = False
     compile_bytecode: bool = False
@@ -61,9 +60,9 @@ class Installer:
         Returns the packages that were built, each as its wheel. Raises an `UnexplainedError` where another try
         without `use_cache` may help, and otherwise the `EnvkitError` that names the cause.
 
-            Installer(venv, settings, lambda: None).install(lock.select(target))
+            Installer(venv, settings).install(lock.select(target))
         """
-        builder = Builder(Path(self.path), self.settings, self.time_left, self.locks, use_cache)
+        builder = Builder(Path(self.path), self.settings, self.locks, use_cache)
         builds, sources = self.settings.builds, [package for package in packages if not wheel_name(package)]
 
         def install(wheels: Sequence[Package], origins: Sequence[Package]) -> None:
@@ -115,14 +114,7 @@ class Installer:
                 logins = access.logins(urls)
                 indexes = f"{logins} {_indexes(wanted)}".strip()  # which uv does not ask, since it has the addresses
                 command, given = (arguments, {"UV_INDEX": indexes}) if indexes else ([*arguments, "--no-index"], {})
-                result = run_uv(
-                    command,
-                    environ | given,
-                    cwd=scratch,
-                    timeout=self.time_left(),
-                    pass_fds=self.locks,
-                    follower=downloads,
-                )
+                result = run_uv(command, environ | given, cwd=scratch, pass_fds=self.locks, follower=downloads)
                 if not result.returncode:
                     downloads.finish()
                     break
@@ -156,7 +148,7 @@ class Installer:
             return wheels
         _write_pylock(cached, scratch)
         command, environ = [*arguments, "--offline"], {**environ, "UV_CACHE_DIR": cache, "UV_INDEX": _indexes(cached)}
-        failed = run_uv(command, environ, cwd=scratch, timeout=self.time_left(), pass_fds=self.locks).returncode
+        failed = run_uv(command, environ, cwd=scratch, pass_fds=self.locks).returncode
         return [wheel for wheel in wheels if failed or wheel not in cached]
 
     def _explain(self, output: str, packages: Sequence[Package], access: Access, scratch: Path) -> EnvkitError:

@@ -18,15 +18,15 @@ from envkit._uv.messages import raise_if_disk_full, uv_words
 
 
 def create_venv(
-    path: str, python: str, settings: IndexSettings, *, seed_pip: bool, timeout: float | None, locks: Sequence[int]
+    path: str, python: str, settings: IndexSettings, *, seed_pip: bool = False, locks: Sequence[int] = ()
 ) -> None:
     """uv is the quicker. virtualenv carries a pip, where uv would fetch one; uv seeds the Pythons it has dropped."""
-    if seed_pip and _run_virtualenv(path, python, timeout, locks):
+    if seed_pip and _run_virtualenv(path, python, locks):
         _quote_interpreter(path)
         return
     arguments = ["venv", "--no-project", "--allow-existing", "--python", python, "--link-mode", "copy", path]
     arguments += ["--seed", *["--no-index"] * (not settings.index_urls())] if seed_pip else []
-    result = run_uv(arguments, uv_environment(settings if seed_pip else None), timeout=timeout, pass_fds=locks)
+    result = run_uv(arguments, uv_environment(settings if seed_pip else None), pass_fds=locks)
     if result.returncode:
         raise_if_disk_full(result.stderr, path)
         raise failure(
@@ -34,20 +34,20 @@ def create_venv(
         )
 
 
-def uninstall(path: str, names: Sequence[str], timeout: float | None) -> None:
-    result = run_uv(["pip", "uninstall", "--python", path, *names], uv_environment(), timeout=timeout)
+def uninstall(path: str, names: Sequence[str]) -> None:
+    result = run_uv(["pip", "uninstall", "--python", path, *names], uv_environment())
     if result.returncode:
         raise failure("install-failed", path, f"cannot remove packages from {path}\n{uv_words(result.stderr)}")
 
 
-def _run_virtualenv(path: str, python: str, timeout: float | None, locks: Sequence[int]) -> bool:
+def _run_virtualenv(path: str, python: str, locks: Sequence[int]) -> bool:
     environ = {name: value for name, value in caller.environ().items() if not name.startswith("VIRTUALENV_")}
     # Its own cache of unpacked seeds is left out: nothing checks that cache, and it may hold an updated pip.
     with temporary_folder() as scratch:
         environ["VIRTUALENV_CONFIG_FILE"] = os.path.join(scratch, "none.ini")
         options = ["--no-periodic-update", "--no-download", "--no-setuptools", "--no-wheel", "--app-data", scratch]
         command = [sys.executable, "-m", "virtualenv", *options, "--python", python, path]
-        result = run_engine("virtualenv", command, environ, cwd=scratch, timeout=timeout, pass_fds=locks)
+        result = run_engine("virtualenv", command, environ, cwd=scratch, pass_fds=locks)
     raise_if_disk_full(redact(result.stdout + result.stderr), path)
     return result.returncode == 0 and any(os.path.isdir(f"{folder}/pip") for folder in site_packages(path))
 

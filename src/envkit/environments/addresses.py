@@ -30,7 +30,8 @@ def located(request: Request, spec: Spec, lock: Lock, target: Target) -> Located
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             return Located(with_files(lock, unlocated, json.loads(data)), name, True)
     request.require_building()
-    found = look_up(unlocated, spec.indexes, request.deadline.remaining("finding the lock's files"))
+    request.deadline.begin("finding the lock's files")
+    found = look_up(unlocated, spec.indexes)
     if f"={MASK}" not in (text := redact(json.dumps(found))):  # a signed address is a secret, and expires
         store.remember("pins", name, text.encode())
     return Located(with_files(lock, unlocated, found), name)

@@ -11,7 +11,6 @@ from packaging.pylock import Package
 from envkit._model import caller
 from envkit._model.errors import EnvkitError
 from envkit._model.events import PackageEvent, PhaseEvent, tell
-from envkit._model.options import Supervision
 from envkit._model.releases import File
 from envkit._model.temporary import remove_tree
 from envkit._model.text import counted
@@ -27,7 +26,7 @@ logger = logging.getLogger(__name__)
 _MOST_LOOKUPS = 20
 
 
-def build(plan: Plan, folder: str, supervision: Supervision) -> Inventory:
+def build(plan: Plan, folder: str, locks: Sequence[int] = ()) -> Inventory:
     """Make `folder` the environment of `plan`, and return its files once they are what the wheels hold.
 
     Whatever is at `folder` is replaced. After an error it may be half made, and is the caller's to remove.
@@ -40,12 +39,12 @@ def build(plan: Plan, folder: str, supervision: Supervision) -> Inventory:
     with _at_hand(plan, folder) as (packages, cache):
         options, detach = plan.options, _links_first(plan, folder)
         links = options.hard_links or detach
-        uv = Installer(folder, plan.settings, *supervision, links, options.compile_bytecode, cache)
+        uv = Installer(folder, plan.settings, locks, links, options.compile_bytecode, cache)
 
         def install(*, use_cache: bool) -> set[str]:
             """Start from nothing. Returns the paths that are the back end's own."""
             remove_tree(folder)
-            plan.backend.create(folder, plan.settings, options, supervision)
+            plan.backend.create(folder, plan.settings, options, locks)
             scaffold = set(walk(folder))
             if packages:
                 logger.info("Installing %s", counted(len(packages), "package"))

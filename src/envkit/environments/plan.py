@@ -10,7 +10,7 @@ from packaging.pylock import Package
 from envkit._interpreters import Interpreter
 from envkit._model.errors import failure
 from envkit._model.indexes import IndexSettings
-from envkit._model.options import InstallOptions, Supervision
+from envkit._model.options import InstallOptions
 from envkit._model.secrets import as_first_stored, storable_url, without_logins
 from envkit._model.target import Target
 from envkit._model.urls import local_path
@@ -30,7 +30,7 @@ class Backend(Protocol):
     `identity` to learn whether the environment exists already, and calls `create` only if it does not.
 
     Example:
-        >>> Venv(find_interpreter("3.11")).create("env", IndexSettings(), InstallOptions(), Supervision())
+        >>> Venv(find_interpreter("3.11")).create("env", IndexSettings(), InstallOptions(), ())
     """
 
     @property
@@ -47,7 +47,7 @@ class Backend(Protocol):
         starts no process.
         """
 
-    def create(self, folder: str, settings: IndexSettings, options: InstallOptions, supervision: Supervision) -> None:
+    def create(self, folder: str, settings: IndexSettings, options: InstallOptions, locks: Sequence[int]) -> None:
         """Make `folder` an environment with a working Python, ready for wheels.
 
         Args:
@@ -55,7 +55,7 @@ class Backend(Protocol):
                 Scratch files go in `folder` plus a suffix, and are gone afterwards.
             settings: How to reach the network, if at all.
             options: Those that apply to the back end's own files.
-            supervision: Every program started holds its locks, and is stopped at its time limit.
+            locks: File locks that every program started here must hold.
 
         Raises:
             EnvkitError: It failed. `folder` may be half made; the caller removes it, and may call again.

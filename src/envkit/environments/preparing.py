@@ -114,7 +114,7 @@ def _pins(
             return
         request.require_building()
         started = time.time_ns()
-        request.deadline.remaining("resolving")
+        request.deadline.begin("resolving")
         tell(PhaseEvent("resolve"))
         if exact and only_code_changed(exact, spec.indexes, python):
             lock = dataclasses.replace(exact.lock, report=Report(spec.indexes.ignored))

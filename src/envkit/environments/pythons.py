@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from envkit._model.errors import EnvkitError, error_for, failure
 from envkit._model.files import decode
 from envkit._model.indexes import IndexSettings
 from envkit._model.layout import python_in
-from envkit._model.options import InstallOptions, Supervision
+from envkit._model.options import InstallOptions
 from envkit._model.report import Finding, Report
 from envkit._model.target import PythonVersion, Target
 from envkit._store.entries import Entry
@@ -125,7 +124,8 @@ def _fetch(request: Request, spec: Spec, wanted: PythonVersion | None) -> Entry:
             return _stored(request, remembered.select(machine).conda, spec.indexes)
         request.require_building()
         logger.info("Looking for Python %s in %s", wanted or allowed, channel)
-        packages = solve_python(wanted, allowed, machine, spec.indexes, request.deadline.remaining("finding a Python"))
+        request.deadline.begin("finding a Python")
+        packages = solve_python(wanted, allowed, machine, spec.indexes)
         entry = _stored(request, packages, spec.indexes)
         store.remember("pins", name, conda_lock({subdir_of(machine): packages}, {}, [channel], {}).dumps().encode())
         return entry
@@ -146,13 +146,11 @@ def _stored(
 
     target = with_conda_python(Target(), next(package for package in packages if package.name == "python"))
     _require_supported(target.python_version, target.python)
-    prefix, time_left = (
-        CondaPrefix(target, packages, bundle=bundle),
-        functools.partial(request.deadline.remaining, "installing"),
-    )
+    prefix = CondaPrefix(target, packages, bundle=bundle)
 
     def create(draft: Draft) -> Inventory:
-        prefix.create(draft.path, settings, InstallOptions(), Supervision(time_left, draft.locks))
+        request.deadline.begin("installing")
+        prefix.create(draft.path, settings, InstallOptions(), draft.locks)
         return Inventory.take(draft.path)
 
     details = {"python": target.python, "spec": FETCHED, "packages": prefix.packages()}

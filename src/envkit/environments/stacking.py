@@ -15,7 +15,6 @@ from envkit._interpreters import Interpreter, find_interpreter, local_target
 from envkit._layer.backend import Layer
 from envkit._model.errors import failure
 from envkit._model.layout import python_in
-from envkit._model.options import Supervision
 from envkit._model.report import Report, log_findings
 from envkit._model.target import Target
 from envkit._model.temporary import remove_tree
@@ -166,8 +165,8 @@ class Stack:
             _warn_about_gpu(plan)
             if self._ready_lock and len(self._plans) == 1:  # whatever is resolved has had its warnings
                 _warn_about_pins(plan, self._ready_lock.name)
-            time_left = functools.partial(request.deadline.remaining, "installing")
-            inventory = build(plan, draft.path, Supervision(time_left, draft.locks))
+            request.deadline.begin("installing")
+            inventory = build(plan, draft.path, draft.locks)
             for item in local if self._for_reuse else ():  # a file that was put back counts: the build may have seen it
                 if item.kind != "package" and item.again() != item:
                     raise ProjectChangedError(item.path)

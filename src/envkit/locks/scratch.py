@@ -62,5 +62,5 @@ def _install_the_rest(spec: Spec, python: Path, preferred: Mapping[str, Version]
         known = (pin for pin in outcome.pins.values() if pin.metadata)
         pins = [pin for pin in known if pin.kind == "wheel" or settings.builds.recipe(pin.name).isolated]
         lock = Lock(new_pylock(lock_entries(pins, spec, targets, catalog)), Path(caller.cwd()))
-    create_venv(str(folder), str(python), settings, seed_pip=False, timeout=None, locks=())
-    Installer(str(folder), settings, lambda: None, hard_links=True).install(lock.select(targets[0]))
+    create_venv(str(folder), str(python), settings)
+    Installer(str(folder), settings, hard_links=True).install(lock.select(targets[0]))

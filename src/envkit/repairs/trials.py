@@ -16,7 +16,7 @@ from envkit._faults.runs import judge_run
 from envkit._interpreters import Interpreter
 from envkit._model import caller
 from envkit._model.errors import EnvkitError, failure
-from envkit._model.options import InstallOptions, Supervision
+from envkit._model.options import InstallOptions
 from envkit._model.report import Finding
 from envkit._model.supervisor import Supervisor
 from envkit._model.target import Target
@@ -109,7 +109,6 @@ class Bench:
         self, folder: str, python: Interpreter | Target, smoke: Sequence[Sequence[str]], deadline: Deadline
     ) -> None:
         self._folder, self._python, self._smoke, self._deadline = os.path.join(folder, "env"), python, smoke, deadline
-        self._supervision = Supervision(lambda: deadline.remaining("installing"))
         self._installed: Plan | None = None
         self._outcomes: dict[object, Outcome] = {}
         self._unbuildable: dict[object, Fault] = {}
@@ -125,6 +124,7 @@ class Bench:
             return known
         self.count += 1
         logger.info("Trial %d: %s", self.count, note or "as it is", extra={"lasting": True})
+        self._deadline.begin("installing")
         try:
             faults = self._build_sources(plan)
             if not faults:
@@ -149,7 +149,7 @@ class Bench:
         keys = [(one.name, one.version, builds.recipe(one.name)) for one in sources]
         if known := [self._unbuildable[key] for key in keys if key in self._unbuildable]:
             return known
-        builder = Builder(self._python.executable, plan.settings, self._supervision.time_left)
+        builder = Builder(self._python.executable, plan.settings)
         with caller.Call(supervisor=Supervisor(caller.current().supervisor)):
             pool = Pool(concurrent_builds())
             futures = [pool.submit(built_package, one, builder) for one in sources]
@@ -164,13 +164,13 @@ class Bench:
     def _install(self, plan: Plan) -> None:
         before, self._installed = self._installed, None
         if before is None or not _can_follow(plan, before):
-            build(plan, self._folder, self._supervision)
+            build(plan, self._folder)
         else:
             gone = [one.name for one in before.packages if one not in plan.packages]
             if gone:
-                uninstall(self._folder, gone, self._supervision.time_left())
+                uninstall(self._folder, gone)
             if new := [one for one in plan.packages if one not in before.packages]:
-                Installer(self._folder, plan.settings, *self._supervision).install(new)
+                Installer(self._folder, plan.settings).install(new)
         self._installed = plan
 
     def _check(self, named: Sequence[str], only: Collection[Check]) -> Outcome:

@@ -75,8 +75,8 @@ def _built(
     else:
         venv, settings = str(scratch / "venv"), builder.settings
         Report(_no_environment(one, target) for one in wheels if not _runs_here(one, target)).raise_for_errors()
-        create_venv(venv, str(builder.python), settings, seed_pip=False, timeout=None, locks=())
-        installer = Installer(venv, settings, lambda: None, hard_links=True, cache=str(scratch / "uv-cache"))
+        create_venv(venv, str(builder.python), settings)
+        installer = Installer(venv, settings, hard_links=True, cache=str(scratch / "uv-cache"))
         built = installer.install([*wheels, *sources])
     names = {package.name: wheel_name(package) or "" for package in built}
     Report(

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,11 +63,10 @@ class MissingModuleError(BuildError):
 
 @dataclass(frozen=True)
 class Builder:
-    """`python` is an interpreter or an environment. uv holds `locks`; `time_left` gives its time limit, if any."""
+    """`python` is an interpreter or an environment. uv holds `locks`."""
 
     python: Path
     settings: IndexSettings
-    time_left: Callable[[], float | None] = lambda: None
     locks: Sequence[int] = ()
     use_cache: bool = True  # uv's, of the build dependencies
 
@@ -117,7 +116,6 @@ class Backend:
             self._environ | {"PATH": os.pathsep.join([str(self._python.executable.parent), self._environ["PATH"]])},
             stdin=json.dumps({key: values if values[1:] else values[0] for key, values in settings.items()}),
             cwd=self._folder,
-            timeout=self._builder.time_left(),
             follower=BuildOutput(self._source.name, logged=False),
         )
         if result.returncode:
@@ -228,7 +226,6 @@ class Backend:
             self._environ,
             stdin=stdin,
             cwd=self._scratch,
-            timeout=builder.time_left(),
             pass_fds=builder.locks,
             follower=BuildOutput(self._source.name, logged=arguments[0] != "build"),
         )

@@ -47,8 +47,8 @@ class WheelCache:
             with temporary_folder(self._store.own("work")) as folder:
                 yield Path(folder)
 
-    def turn(self, source: str, seconds: float | None) -> contextlib.AbstractContextManager[None]:
-        return self._store.turn(source, Deadline(seconds))
+    def turn(self, source: str) -> contextlib.AbstractContextManager[None]:
+        return self._store.turn(source, Deadline())
 
     def find(self, source: str, key: str, holds: Callable[[Against], bool]) -> Built | None:
         """A sound build, for which what it was built against still `holds`."""

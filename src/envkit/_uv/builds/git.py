@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -23,8 +22,8 @@ OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DI
 class Repository:
     """The repository at `url`, with the login in that address or in the spec's own address for it."""
 
-    def __init__(self, url: str, settings: IndexSettings, time_left: Callable[[], float | None]) -> None:
-        self._settings, self._time_left = settings, time_left
+    def __init__(self, url: str, settings: IndexSettings) -> None:
+        self._settings = settings
         self._url = usable_url(url)
         self._environ = {key: value for key, value in uv_environment(settings).items() if key not in OTHER_REPOSITORY}
         if self._url.startswith("http"):
@@ -81,7 +80,7 @@ class Repository:
             message = f"{self._url} is not cached, and envkit is offline"
             raise failure("offline", self._url, message, "run once without --offline")
         try:
-            return run_engine("git", ["git", *arguments], self._environ, cwd=cwd, timeout=self._time_left())
+            return run_engine("git", ["git", *arguments], self._environ, cwd=cwd)
         except FileNotFoundError:
             message = f"fetching {self._url} needs git, which is not on PATH"
             raise failure("command-not-found", "git", message, "install git, or use a bundle") from None

@@ -111,11 +111,11 @@ def built_metadata(
 
     if source.name_is_guessed and not source.project and settings.builds != BuildSettings():
         with WheelCache().scratch() as scratch:  # torch-scatter's repository is called pytorch_scatter
-            name = stated_name(Download(source, settings, scratch, lambda: None).folder())
+            name = stated_name(Download(source, settings, scratch).folder())
         source = source._replace(name=name or source.name)
     if stated := stated_metadata(settings.builds, source.name):
         with WheelCache().scratch() as scratch:
-            return stated, source.vcs and Download(source, settings, scratch, lambda: None).commit
+            return stated, source.vcs and Download(source, settings, scratch).commit
     if not settings.builds.recipe(source.name).isolated:
         if environment is None:
             return None, None

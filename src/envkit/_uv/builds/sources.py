@@ -6,7 +6,7 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -90,16 +90,14 @@ def _likely_name(source: Source) -> str:
 class Download:
     """An archive or a commit, fetched into `scratch` only as far as it is needed."""
 
-    def __init__(
-        self, source: Source, settings: IndexSettings, scratch: Path, time_left: Callable[[], float | None]
-    ) -> None:
+    def __init__(self, source: Source, settings: IndexSettings, scratch: Path) -> None:
         self._source, self._settings, self._scratch = source, settings, scratch
         self._archive, self._tree = scratch / "archive", scratch / "source"
         self.commit = None
         if source.vcs not in (None, "git"):
             raise failure("build-failed", source.subject, f"{source.subject}: only git repositories can be built")
         if source.vcs:
-            self._repository = Repository(source.url, settings, time_left)
+            self._repository = Repository(source.url, settings)
             self.commit = self._repository.commit_of(source.commit or source.revision) or self._repository.check_out(
                 self._tree, source.commit or source.revision or "HEAD", source.revision
             )

@@ -48,15 +48,15 @@ class _Job:
         self._shape = (self._python.identity, self._recipe, build_variables(), str(cutoff))
 
     def of_download(self) -> Built:
-        download = Download(self._source, self._builder.settings, self._scratch, self._builder.time_left)
+        download = Download(self._source, self._builder.settings, self._scratch)
         name = digest_of(download.content, (self._source.subdirectory or "").strip("/"))
-        with self._cache.turn(name, self._builder.time_left()):
+        with self._cache.turn(name):
             built = self._find(name, "") or self._keep(name, "", *self._run(download.folder(), 0))
         return built._replace(commit=download.commit)
 
     def of_project(self, folder: Path) -> Built:
         name = digest_of(os.path.realpath(folder))
-        with self._cache.turn(name, self._builder.time_left()):
+        with self._cache.turn(name):
             after = Snapshot(folder, self._source.editable)
             if built := self._find(name, after.digest):
                 return built
