@@ -8,6 +8,7 @@ import re
 import zipfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,6 +20,8 @@ from envkit.integrations.batch import check_gpus
 from tests.conda.conftest import ENVIRONMENT
 from tests.support.machine import REPOSITORY
 from tests.support.packages import metadata
+
+pytestmark = pytest.mark.integration
 
 SAMPLES = REPOSITORY / "tests" / "samples"
 ODD = [

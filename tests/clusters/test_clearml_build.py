@@ -11,6 +11,8 @@ from envkit import list_envs, prune
 from tests.clusters.recipes import SCRIPTS
 from tests.support.nodes import make_environment
 
+pytestmark = pytest.mark.integration
+
 HERE = platform.python_version()
 MINOR = HERE.rpartition(".")[0]
 
@@ -118,7 +120,6 @@ def test_a_task_that_cannot_be_read_fails_and_leaves_the_agent_no_answer(build, 
     assert (result.returncode, words in result.stderr, Path("answer.json").exists()) == (2, True, False), result.stderr
 
 
-@pytest.mark.integration
 def test_settings_are_refused_for_a_mistyped_path(build):
     result = build({}, "--settings", "absent")
     assert (result.returncode, result.stdout, "error[prebuilt-unfit]" in result.stderr) == (1, "", True)

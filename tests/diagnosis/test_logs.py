@@ -113,6 +113,7 @@ def test_a_real_pips_list_identifies_its_python(meshes):
         (["base==2.0", "tool==1.0"], "conflict", "base<2 (required by tool==1.0)"),
     ],
 )
+@pytest.mark.integration
 def test_what_real_installers_print(index, installer, lines, code, words):
     index.add("future-only", "2.0", requires_python=f">=3.{OWN + 1}")
     index.add("future-only", "1.0", requires_python=f"==3.{OWN}.*")

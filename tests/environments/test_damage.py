@@ -12,6 +12,8 @@ from tests.environments.helpers import ensured, output, refusal, site, version
 from tests.support.machine import python
 from tests.support.packages import make_wheel
 
+pytestmark = pytest.mark.integration
+
 
 def cached(name):
     return next(Path.home().glob(f".cache/uv/archive-*/*/{name}"))

@@ -16,6 +16,8 @@ from envkit._store.store import Store
 from tests.environments.helpers import ensured, pause, refusal, site, started, version, wait_for, write
 from tests.support.machine import require
 
+pytestmark = pytest.mark.integration
+
 ENSURE = ("-m", "envkit", "ensure", "requirements.txt")
 
 
@@ -23,7 +25,6 @@ def add_paused_build(index, name, reached, resume):
     index.add(name, sdist=True, static_metadata=True, on_build=pause(reached, resume))
 
 
-@pytest.mark.integration
 def test_32_processes_share_one_build(index):
     index.add("alpha")
     for number in range(4):
@@ -68,7 +69,6 @@ def test_the_time_limit_covers_resolving_and_smoke_commands(index):
     assert "resolving" in refusal(["alpha"], timeout=0.5).message
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize("victim", [os.killpg, os.kill], ids=["with uv", "envkit alone"])
 @pytest.mark.parametrize("phase", ["resolving", "creating", "installing", "checking", "smoke"])
 def test_a_kill_in_each_phase(index, phase, victim):
@@ -98,7 +98,6 @@ def test_a_kill_in_each_phase(index, phase, victim):
     assert ensured("requirements.txt", verify="hash").origin == "reused"
 
 
-@pytest.mark.integration
 def test_the_next_build_waits_for_an_orphaned_uv(index):
     add_paused_build(index, "alpha", "building", "resume")
     write("requirements.txt", "alpha")
@@ -137,7 +136,6 @@ def test_prune_spares_a_running_job(index, launcher):
     wait_for(lambda: prune(all=True))
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize("room", ["4k", "40k", "600k"])
 def test_a_full_disk(index, room):
     namespace = ["unshare", "--user", "--map-root-user", "--mount"]

@@ -76,6 +76,7 @@ def loads(venv, name="_native.so"):
         (["old", "new"], "library-too-old", "it lacks PAINT_2"),
     ],
 )
+@pytest.mark.integration
 def test_the_verdict_is_the_loaders(built, on, folders, code, words):
     venv = with_binary(built)
     head, worker = on(venv, "new"), on(venv, *folders)

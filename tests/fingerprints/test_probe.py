@@ -14,6 +14,7 @@ from tests.support.machine import PYTHONS
 
 
 @pytest.mark.parametrize("minor", PYTHONS)
+@pytest.mark.integration
 def test_every_python_in_any_locale(minor, venv, monkeypatch):
     own = Venv("own", python=PYTHONS[minor], with_uv=False)
     venv.install(usual_wheels()[1], target=own.site)

@@ -16,6 +16,8 @@ from tests.fingerprints.environments import Venv, found, program, usual_wheels
 from tests.support.machine import codes, envkit, python
 from tests.support.packages import make_wheel
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def venv(isolated_settings):

@@ -172,6 +172,7 @@ def test_a_damaged_or_newer_lock(index, old, new, words):
 @pytest.mark.parametrize(
     "installer", ["uv", "pip", pytest.param("old pip", marks=pytest.mark.registry, id="old-pip-from-the-export")]
 )
+@pytest.mark.integration
 def test_other_installers_take_the_lock(make_index, installer):
     index = make_index(as_html=True)
     index.add("lib", requires=["winlib; os_name == 'nt'"])

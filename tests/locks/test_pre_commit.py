@@ -13,6 +13,8 @@ from tests.requirements.helpers import write
 from tests.support.machine import REPOSITORY, envkit, require
 from tests.support.transcripts import blocks
 
+pytestmark = pytest.mark.integration
+
 HOOKS = REPOSITORY / ".pre-commit-hooks.yaml"
 
 
@@ -69,7 +71,6 @@ def test_a_drifted_lock_blocks_the_commit_and_says_why(make_index, monkeypatch, 
     assert "error[lock-uncovered]" in commit().stdout
 
 
-@pytest.mark.integration
 def test_the_lock_hook_mends_the_lock_and_keeps_its_pins(index, monkeypatch):
     index.add("app")
     index.add("new")

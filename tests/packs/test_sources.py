@@ -18,6 +18,8 @@ from tests.packs.helpers import TINY, job, probed, unpacked, work
 from tests.support.machine import envkit
 from tests.support.packages import make_project, make_wheel, metadata
 
+pytestmark = pytest.mark.integration
+
 HERE = Target().system
 FINDER = """\
 import importlib.util, sys
@@ -79,7 +81,6 @@ def test_a_working_environment_goes_with_its_code_and_without_its_secrets(caplog
         assert probed(*python).identity == expected.identity
 
 
-@pytest.mark.integration
 @pytest.mark.usefixtures("published")
 def test_layers_show_as_one_and_an_edit_changes_only_the_top():
     project, arguments = make_project("app", "app"), ["runner", "-e ./app"]
@@ -94,7 +95,6 @@ def test_layers_show_as_one_and_an_edit_changes_only_the_top():
         assert [layer.id in ids for layer in after.layers] == [True, True, False]
 
 
-@pytest.mark.integration
 def test_another_target_gets_its_own_wheels_and_the_same_digest_for_the_same_ones():
     options = {"find_links": "wheels", "no_index": True}
     for minor in (5, 17):
@@ -195,7 +195,6 @@ def test_what_stands_on_system_packages_says_so(caplog):
     assert job("python", "-c", "import site, sys, tiny; print(sys.base_prefix in site.PREFIXES)").stdout == "True\n"
 
 
-@pytest.mark.integration
 def test_a_base_stays_behind_and_is_found_where_it_was(caplog):
     base = install("base", make_wheel(".", "tiny", **TINY))
     pack([str(make_wheel(".", "upper"))], "job.sh", base=base, store="head")

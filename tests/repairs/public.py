@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -32,8 +33,7 @@ sys.exit("; ".join(failed) or 0)
 def repaired(*arguments, hiding=(), **options):
     """The JSON of `envkit repair --write`."""
     command = [sys.executable, "-m", "envkit", "repair", *map(str, arguments), "--write", "--json"]
-    result = run_fenced(*command, hiding=hiding, capture_output=True, text=True, **options)
-    print(result.stderr[-6000:])
+    result = run_fenced(*command, hiding=hiding, stdout=subprocess.PIPE, text=True, **options)
     report = json.loads(result.stdout)
     print(report["summary"])
     return report

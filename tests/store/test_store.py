@@ -147,6 +147,7 @@ def test_an_unclear_amount_removes_nothing(options):
 
 
 @pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS])
+@pytest.mark.integration
 def test_a_file_system_without_locks(monkeypatch, number):
     def refuse(*_):
         raise OSError(number, os.strerror(number))
