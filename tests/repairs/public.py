@@ -60,7 +60,8 @@ def uv_verdict(file, minor, *flags, smoke=None, hiding=()):
 
 def uv_flags(report):
     """The flags that a repair printed, but for those that choose the Python."""
-    flags = report["flags"]
+    told = (one["fixes"][0].split()[-2:] for one in report["findings"] if one["code"] == "held-back")
+    flags = [*report["flags"], *next(told, ())]
     return flags[2:] if flags[:1] == ["--python"] else flags
 
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from envkit import ensure_env, list_envs, repair, resolve
 from tests.repairs.helpers import lines, one_bad_among, release, removing_a_name, spec_file
@@ -40,6 +41,22 @@ def test_a_file_that_runs_is_left_alone(index):
     assert report.ok
     assert (report.details["edits"], report.details["flags"]) == ([], [])
     assert os.stat("requirements.txt").st_mtime_ns == stamp
+
+
+@slow
+def test_uv_is_told_how_to_choose_the_same_wheels(index):
+    index.add("app", requires=["native"])
+    index.add("native", "1.0")
+    index.add("native", "2.0", tag="cp27-cp27m-manylinux1_x86_64")
+    index.add("native", "2.0", sdist=True)
+
+    (finding,) = repair(spec_file("app\n"), **HERE).findings
+
+    assert (finding.code, finding.severity, finding.subject) == ("held-back", "info", "native")
+    flags = finding.fixes[0].split()[-2:]
+    compile_with = [find_uv_bin(), "pip", "compile", "-q", "requirements.txt", "--index-url", index.url, *flags]
+    assert "native==1.0" in subprocess.check_output(compile_with, text=True)
+    assert not repair(spec_file("app\nnative<2\n"), **HERE).findings
 
 
 def test_every_blocker_is_fixed_at_once(index):

@@ -181,7 +181,8 @@ def _finished(job: Job, attempt: Attempt, trials: int) -> Report:
     summary = [*reporting.diff(hunks, job.main.name, state.draft, flags.words()), " ".join(closing)]
     details = _details(python, reporting.requirement_lines(state.draft), trials)
     details |= {"edits": reporting.edit_entries(hunks, runs=True), "flags": words, "written": names}
-    return Report([*reporting.losses(state.at), *job.spec.findings], "\n".join(summary), details)
+    findings = [*reporting.losses(state.at), *reporting.for_other_installers(state.at), *job.spec.findings]
+    return Report(findings, "\n".join(summary), details)
 
 
 def _spec_flags(flags: Flags) -> list[tuple[str, list[str]]]:

@@ -16,7 +16,7 @@ from envkit.diagnosis.gpu import index_line
 from envkit.diagnosis.missing import as_version
 from envkit.repairs.drafts import Draft, Slot, Unisolated
 from envkit.repairs.resolving import unknown_extras
-from envkit.repairs.solving import Resolved
+from envkit.repairs.solving import Resolved, passed_over
 from envkit.repairs.texts import Hunk
 from envkit.repairs.trials import Outcome, Stage
 from envkit.repairs.yaml_lines import spelt
@@ -129,6 +129,18 @@ def _lost_build(old: Requirement, slot: Slot, at: Resolved) -> Iterator[Finding]
 
 def _cpu_only(name: str, message: str) -> Finding:
     return Finding("cpu-only-build", "warning", name, message, ("check that the job still finds its GPU",))
+
+
+def for_other_installers(at: Resolved) -> Iterator[Finding]:
+    """What pip and uv must be told, to choose from the repaired file as envkit did."""
+    if newer := passed_over(at):
+        names = [release.name for release in newer]
+        message = (
+            f"pip and uv would try to compile {join_some(map(str, newer))}, which envkit passed over\n"
+            f"It took the newest with a wheel for {at.part.target}."
+        )
+        fixes = f"give pip or uv --only-binary {','.join(names)}", "or keep what ran, with `envkit lock`"
+        yield Finding("held-back", "info", join_some(names), message, fixes)
 
 
 def remaining(outcome: Outcome) -> list[Finding]:

@@ -12,13 +12,13 @@ from envkit._conda.resolving import Solved, pip_section, solve_platform
 from envkit._model.conda import CondaDependency, CondaPackage, by_pypi_name, subdir_of, with_conda_python
 from envkit._model.indexes import IndexSettings
 from envkit._model.releases import Direct, Release
-from envkit._model.spec import Requirement
+from envkit._model.spec import Requirement, exact_pin
 from envkit._model.target import Target
 from envkit._solver import Solution, Unsolvable, solve
 from envkit._solver.catalog import Catalog, ProvidedCatalog
 from envkit._solver.ranking import is_yanked
 from envkit.compatibility.mismatch import PYTHON_CAUSES, why_unfit
-from envkit.diagnosis.releases import has_wheel, installable
+from envkit.diagnosis.releases import allowed, finals, has_wheel, installable
 from envkit.formats.conda_lock import conda_lock
 from envkit.formats.lock import Lock
 from envkit.formats.pylock import new_pylock
@@ -163,6 +163,19 @@ class Solver(contextlib.ExitStack):
 def compiled(solution: Solution, target: Target, settings: IndexSettings) -> list[str]:
     """The chosen packages that lack a wheel."""
     return [name for name, pin in solution.pins.items() if pin.release and _lacks_wheel(pin.release, target, settings)]
+
+
+def passed_over(at: Resolved) -> list[Release]:
+    """The newer releases that were not chosen for lack of a wheel, and that pip or uv would try to compile."""
+    spec, target, listings, found = at.part.spec, at.part.target, at.part.reader, []
+    settings, constraints = listings.settings, (*spec.constraints, *spec.site_constraints)
+    for pin in at.solution.pins.values():
+        limits = [*pin.required_by, *(one for one in constraints if one.name == pin.name and one.applies_to(target))]
+        releases = allowed(listings.releases(pin.name), limits) if pin.release and not exact_pin(limits) else []
+        newest = next((one for one in finals(releases) if installable(one, target, settings)), None)
+        if newest and newest.version > pin.version and _lacks_wheel(newest, target, settings):
+            found.append(newest)
+    return found
 
 
 def comes_ready(release: Release, target: Target, settings: IndexSettings) -> bool:
