@@ -301,3 +301,15 @@ def test_once_one_pin_without_a_wheel_fails_to_build_all_move_and_none_is_compil
 
     assert (lines(report), report.details["trials"]) == (["a==1.1", "b==1.1", "c==1.1"], 2)
     assert all(Path("builds").read_text().count(name) <= 1 for name in "abc")
+
+
+@slow
+def test_a_conflict_that_only_building_shows_does_not_build_every_release(index):
+    note = f"open({os.path.abspath('builds')!r}, 'a').write('%d ')"
+    for minor in range(30):
+        index.add("tool", f"1.{minor}", sdist=True, requires=["lib>=2"], on_build=note % minor)
+    for version in ("1.0", "2.0"):
+        index.add("lib", version)
+
+    assert lines(repair(["tool==1.15", "lib==1.0"], **HERE)) == ["tool==1.15", "lib==2.0"]
+    assert len(set(Path("builds").read_text().split())) <= 7

@@ -16,6 +16,7 @@ from envkit.diagnosis.problem import Problem, Trial, needs_compiler
 from envkit.diagnosis.releases import finals, has_wheel, installable
 
 _FURTHEST = 40  # releases away; one further off is no longer a version of what the user asked for
+_FURTHEST_BUILT = 3  # where each one has to be built to learn what it requires
 
 
 class PinFix(NamedTuple):
@@ -59,16 +60,17 @@ def _either_side(
     suits: Callable[[Release], bool],
 ) -> tuple[dict[str, PinFix], list[PinFix]]:
     """The fix on each side that has one, and a word on the nearest release of each side that has none."""
-    fitting = [release for release in releases if has_wheel(release, problem.target)]
+    fitting, furthest = [release for release in releases if has_wheel(release, problem.target)], _FURTHEST
     if not any(release.wheels for release in releases):
         fitting = [r for r in releases if installable(r, problem.target, problem.catalog.settings)]
+        furthest = _FURTHEST_BUILT if problem.catalog.build_python else furthest
     for_newer_python = _python_is_too_new(problem, clearing or line.name)
     if for_newer_python:
         fitting = [release for release in fitting if not _predates_python(problem, release, anchor)]
     versions = sorted({release.version for release in fitting if suits(release)})
     sides = {
-        "older": [version for version in reversed(versions) if version < anchor][:_FURTHEST],
-        "newer": [version for version in versions if version > anchor][:_FURTHEST],
+        "older": [version for version in reversed(versions) if version < anchor][:furthest],
+        "newer": [version for version in versions if version > anchor][:furthest],
     }
     fixes, misses = {}, []
     for side, candidates in sides.items():
