@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envkit._model.errors import bad_input, failure
-from envkit._model.secrets import as_written, storable_url, with_variable_names
+from envkit._model.secrets import as_written, storable_url, with_braces, with_variable_names
 from envkit._model.target import PythonVersion, Target
 from envkit._model.urls import url_filename
 
@@ -205,7 +205,7 @@ def storable_address(url: str, channels: Iterable[str] = ()) -> str:
 
     An archive's address gets back the variables of the `channels` that it may have come from.
     """
-    url = with_variable_names(re.sub(r"\$(\w+)", r"${\1}", url))
+    url = with_variable_names(with_braces(url))
     for channel in channels:
         url = as_written(url, storable_address(channel))
     stored = url if _LOGIN_BY_VARIABLES.search(url) else storable_url(url)

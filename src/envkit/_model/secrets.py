@@ -132,6 +132,11 @@ def as_written(url: str, written: str) -> str:
     return url
 
 
+def with_braces(text: str) -> str:
+    """conda and pipenv take `$NAME` as well as `${NAME}`."""
+    return re.sub(r"\$(\w+)", r"${\1}", text)
+
+
 def with_variable_names(url: str) -> str:
     """Return `url` with `${NAME}` where a shell has put in a token before envkit could see it.
 

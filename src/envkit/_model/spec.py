@@ -1,11 +1,13 @@
 """One requirement, and where it was written."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envkit._model.secrets import redact
@@ -119,3 +121,8 @@ class Requirement:
 def exact_pin(requirements: Iterable[Requirement]) -> str | None:
     """The version that the first exact one of some requirements asks for."""
     return next(filter(None, (requirement.pinned_version for requirement in requirements)), None)
+
+
+def name_in(line: str) -> str:
+    """The name that a requirement starts with, whatever follows it."""
+    return canonicalize_name(re.split(r"[^\w.-]", line.strip())[0])

@@ -21,6 +21,7 @@ from envkit._model.conda import (
 )
 from envkit._model.errors import bad_input
 from envkit._model.files import read_text
+from envkit._model.secrets import with_braces
 from envkit._model.target import Target
 from envkit._model.text import join_words
 from envkit._model.urls import url_filename
@@ -84,7 +85,7 @@ def _lines(text: str) -> Iterator[str]:
 
 def _archive(line: str, folder: Path) -> CondaPackage:
     location, _, fragment = line.partition("#")
-    url = absolute_url(re.sub(r"\$(\w+)", r"${\1}", location), [folder])
+    url = absolute_url(with_braces(location), [folder])
     archive, digest = ARCHIVE_NAME.fullmatch(url_filename(url)), _HASH.fullmatch(fragment.lower())
     if not archive:
         raise ValueError(f"after {_EXPLICIT}, a line is the address of a .conda or .tar.bz2 file")

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from envkit._model import caller
 from envkit._model.conda import ARCHIVE_NAME, PLATFORMS, CondaPackage, CondaSection, platform_marker, storable_address
 from envkit._model.errors import bad_input
+from envkit._model.secrets import with_braces
 from envkit._model.urls import Reference, local_path, url_filename
 from envkit.formats import yaml_text
 from envkit.formats.commands import argument
@@ -145,7 +146,7 @@ def _checked_row(read: Mapping[str, Any]) -> Row:
         hashes = {kind: hashes.get(kind, "").lower() for kind in ("md5", "sha256") if kind in hashes}
         if not hashes or not all(re.fullmatch("[0-9a-f]{32}|[0-9a-f]{64}", value) for value in hashes.values()):
             raise ValueError(f"{words['name']} has no whole hash")
-        words["url"] = re.sub(r"\$(\w+)", r"${\1}", words["url"])
+        words["url"] = with_braces(words["url"])
     return _row(**words, depends=depends, hashes=hashes, direct=isinstance(read.get("source"), dict))
 
 

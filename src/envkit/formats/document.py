@@ -15,7 +15,7 @@ from envkit._model.errors import bad_input
 from envkit._model.files import parse_toml, read_text
 from envkit._model.spec import Line, Requirement
 from envkit._model.text import join_words
-from envkit.formats.detection import LARGEST_TEXT
+from envkit.formats.detection import LARGEST_TEXT, InputFile
 from envkit.formats.parsing import parse_requirement
 from envkit.formats.requirements_txt import Problems, Source
 
@@ -41,6 +41,10 @@ class Document:
                 self._keys.setdefault(line.partition("=")[0].strip(" \t\"'"), number)
             for double, single in _STRING.findall(line):
                 self._lines.setdefault(double.replace('\\"', '"') or single, []).append(number)
+
+    @classmethod
+    def of(cls, file: InputFile, problems: Problems | None = None) -> "Document":
+        return cls(file.text, Source.of(file), Problems() if problems is None else problems)
 
     def beside(self, folder: Path) -> "Document | None":
         """The pyproject.toml of another folder."""

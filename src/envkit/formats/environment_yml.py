@@ -11,6 +11,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from envkit._model.conda import DEFAULT_CHANNEL, PLATFORMS, CondaDependency
 from envkit._model.errors import EnvkitError, bad_input
+from envkit._model.secrets import with_braces
 from envkit._model.spec import Requirement
 from envkit._model.text import join_words
 from envkit.formats.conda_specs import parse_dependency
@@ -121,7 +122,7 @@ class _EnvironmentFile:
             return Path(os.path.normpath(self._source.folders[-1] / name)).as_uri()
         if not re.fullmatch(r"\w\S*", name):
             raise self._refusal(node, "a channel is a name, an address or a folder that starts with ./")
-        return re.sub(r"\$(\w+)", r"${\1}", name)
+        return with_braces(name)
 
     def _platform(self, node: Node) -> str:
         if (name := self._scalar(node)) not in PLATFORMS:

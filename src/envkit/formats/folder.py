@@ -23,7 +23,6 @@ from envkit.formats.detection import LARGEST_TEXT, open_input, require_spec
 from envkit.formats.document import Document
 from envkit.formats.lock import Lock
 from envkit.formats.requirements_txt import Problems, Reader, Source
-from envkit.formats.variables import Variables
 from envkit.formats.workspace import PYPROJECT, Workspace, project_in
 
 logger = logging.getLogger(__name__)
@@ -200,7 +199,7 @@ def _agreed_spec(specs: Sequence[Choice]) -> Choice:
 
 
 def _asked_for(path: Path) -> dict[str, Requirement]:
-    reader, file = Reader(Variables(), Problems(), None, offline=True), require_spec(open_input(shown(path)))
+    reader, file = Reader.offline(), require_spec(open_input(shown(path)))
     if file.format.is_lock:
         return {name: Requirement(name) for name in Lock.parse(file).pins}
     try:

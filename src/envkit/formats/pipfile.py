@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from envkit._model.errors import bad_input
 from envkit._model.indexes import MAIN_INDEX, Index, Tie, default_index
+from envkit._model.secrets import with_braces
 from envkit._model.spec import Requirement
 from envkit._model.target import PythonVersion
 from envkit._model.urls import url_filename
@@ -22,7 +23,7 @@ from envkit.formats.detection import InputFile
 from envkit.formats.document import Document
 from envkit.formats.lock import EVERY
 from envkit.formats.parsing import parse_requirement
-from envkit.formats.requirements_txt import Reader, Source
+from envkit.formats.requirements_txt import Reader
 from envkit.formats.settings import upload_limit
 from envkit.formats.spec import Spec
 
@@ -37,7 +38,7 @@ _KNOWN_KEYS |= {"git", "ref", "subdirectory", "path", "file", "no_binary"}
 
 
 def read_spec(file: InputFile, reader: Reader, extras: Sequence[str], groups: Sequence[str]) -> Spec:
-    document = Document(file.text, Source.of(file), reader.problems)
+    document = Document.of(file, reader.problems)
     offered = {"dev" if key == "dev-packages" else key: key for key in (*document.data, "dev-packages")}
     offered = {name: key for name, key in offered.items() if key not in (*NO_CATEGORIES, "packages")}
     for extra in sorted({*extras} - {EVERY}):
@@ -126,7 +127,7 @@ def read_sources(sources: Sequence[Any]) -> list[Index]:
     for source in sources:
         if not isinstance(source, dict) or not isinstance(source.get("url"), str):
             raise ValueError("a source is a table with a name and a url")
-        url = re.sub(r"\$(\w+)", r"${\1}", source["url"])
+        url = with_braces(source["url"])
         indexes.append(Index(MAIN_INDEX if _is_public(url) else url, str(source.get("name") or len(indexes)).lower()))
     return indexes or [Index(MAIN_INDEX, "pypi")]
 

@@ -19,7 +19,9 @@ from envkit._model.files import syntax_fixes
 from envkit._model.indexes import Index, default_index
 from envkit._model.secrets import storable_url
 from envkit._model.spec import Requirement
+from envkit._model.trees import PACKAGING_FILES
 from envkit._model.urls import local_path
+from envkit._uv.builds.sources import stated_name
 from envkit.formats.commands import argument, shown
 from envkit.formats.detection import InputFile, open_input
 from envkit.formats.document import Document
@@ -37,18 +39,13 @@ from envkit.formats.pipfile import (
     source_called,
 )
 from envkit.formats.pylock import new_pylock
-from envkit.formats.requirements_txt import Problems, Reader, Source
+from envkit.formats.requirements_txt import Reader
 from envkit.formats.variables import Variables
 
 Table = Mapping[str, Any]
 
 _DEFAULT = "default"
 _FORMAT = 6
-_NAME_PATTERNS = {
-    "pyproject.toml": r"""(?m)^\[(?:project|tool\.poetry)\].*\n(?:(?!\[).*\n)*?name *= *["']([\w.-]+)["']""",
-    "setup.cfg": r"(?m)^\[metadata\].*\n(?:(?!\[).*\n)*?name *[=:] *([\w.-]+) *$",
-    "setup.py": r"""\bsetup\((?:[^()]*?[\s,])?name *= *["']([\w.-]+)["']""",
-}
 
 
 def read_lock(file: InputFile) -> Lock:
@@ -96,12 +93,12 @@ def read_settings(lock: Lock, reader: Reader) -> list[Path]:
     except ValueError as error:
         raise bad_input(lock.name, f"one of its sources cannot be used: {error}") from None
     folders = [Path(package.directory.path) for package in lock.pylock.packages if package.directory]
-    return [pipfile, lock.base / DOTENV, *(folder / name for folder in folders for name in _NAME_PATTERNS)]
+    return [pipfile, lock.base / DOTENV, *(folder / name for folder in folders for name in PACKAGING_FILES)]
 
 
 def source_hashes(file: InputFile) -> set[str]:
     """The hashes that pipenv has given such a Pipfile: with its packages' names as written, and normalised."""
-    document = Document(file.text, Source.of(file), Problems())
+    document = Document.of(file)
     public = [{"name": "pypi", "url": default_index().rstrip("/"), "verify_ssl": True}]
     meta = {"sources": document.data.get("source", public), "requires": document.get(dict, "requires")}
     own = document.data.keys() - {*NO_CATEGORIES, "packages", "dev-packages", _DEFAULT, "develop"}
@@ -119,13 +116,14 @@ def _options(pipfile: Path) -> Table:
     if not os.path.isfile(pipfile):
         return {}
     file = open_input(shown(pipfile))
-    return Document(file.text, Source.of(file), Problems()).get(dict, "pipenv")
+    return Document.of(file).get(dict, "pipenv")
 
 
 def _package(key: str, table: Table, file: InputFile, indexes: Sequence[Index], *, search_all: bool) -> Package:
     wanted = requirement(key, table, file.name, file.path.parent)
     folder = local_path(wanted.url or "")
-    name = wanted.name or (folder and _project_name(folder)) or key
+    # The key of a folder is whatever its author wrote, or a digest.
+    name = wanted.name or (folder and stated_name(folder)) or key
     hashes = frozenset(digest.lower() for digest in table.get("hashes", ()))
     if not (wanted.url or wanted.pinned_version):
         return _unpinned(wanted)
@@ -145,14 +143,6 @@ def _address(index: Index) -> str:
         return storable_url(Variables().expand(index.url, secrets=False))
     except ValueError:
         return storable_url(index.url)  # only an install needs the variable, and then says so
-
-
-def _project_name(folder: Path) -> str | None:
-    """The key of a folder is whatever its author wrote, or a digest. The name is taken as its own files spell it."""
-    for name, pattern in _NAME_PATTERNS.items():
-        if os.path.isfile(folder / name) and (found := re.search(pattern, open_input(folder / name).text)):
-            return found[1]
-    return None
 
 
 def _unpinned(wanted: Requirement) -> Package:

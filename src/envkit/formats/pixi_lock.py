@@ -18,7 +18,7 @@ from envkit._model.errors import bad_input
 from envkit._model.indexes import default_index
 from envkit._model.releases import SOURCE_ARCHIVES
 from envkit._model.secrets import storable_url
-from envkit._model.spec import Requirement
+from envkit._model.spec import Requirement, name_in
 from envkit._model.text import join_words
 from envkit._model.urls import Reference, local_path, url_filename
 from envkit.formats import yaml_text
@@ -33,7 +33,7 @@ from envkit.formats.packages import filename_in, note
 from envkit.formats.parts import Parts
 from envkit.formats.pixi_toml import DEFAULT, Manifest
 from envkit.formats.pylock import new_pylock
-from envkit.formats.requirements_txt import Problems, Reader, Source
+from envkit.formats.requirements_txt import Reader
 from envkit.formats.spec import Spec
 
 Table = Mapping[str, Any]
@@ -86,7 +86,7 @@ def read_settings(lock: Lock, reader: Reader) -> list[Path]:
 
 def changed_environments(locks: Mapping[str, Lock], file: InputFile) -> dict[str, str]:
     """The environments that only one side has, or that have other indexes; each with words that follow the lock."""
-    document = Document(file.text, Source.of(file), Problems())
+    document = Document.of(file)
     declared: set[str] = {*map(canonicalize_name, Manifest(document).environments)}
     changes = {name: f"lacks the environment {name} of {file.name}" for name in declared - locks.keys()}
     changes |= {name: f"has the environment {name}, and {file.name} does not" for name in locks.keys() - declared}
@@ -114,7 +114,7 @@ def _manifest_beside(lock: Path) -> Document | None:
     if not os.path.isfile(path := _manifest_path(lock)):
         return None
     file = open_input(shown(path))
-    return Document(file.text, Source.of(file), Problems())
+    return Document.of(file)
 
 
 def _manifest(document: Document | None, name: str) -> Manifest | None:
@@ -144,7 +144,7 @@ def _environment(
         refusals = dict.fromkeys(PLATFORMS, "That environment is empty; choose another with --group.")
     for subdir, entries in listed.items():
         found = [(*identity, _record(records, identity)) for identity in map(_identity, entries)]
-        present = {_name_in(record["name"]) for kind, _, record in found if kind == "pypi"}
+        present = {name_in(record["name"]) for kind, _, record in found if kind == "pypi"}
         present |= {name for _, _, record in found for name in _provided(record)}
         for kind, location, record in found:
             if kind == "pypi":
@@ -164,8 +164,8 @@ def _environment(
         if not any(package.name == "python" and package.platform == subdir for package in conda):
             refusals.setdefault(subdir, "It has no python, and envkit builds only environments that have one.")
         wheels = [record for kind, _, record in found if kind == "pypi"]
-        needed = {_name_in(line) for record in wheels for line in record.get("requires_dist", ())}
-        topmost |= dict.fromkeys(sorted({_name_in(record["name"]) for record in wheels} - needed))
+        needed = {name_in(line) for record in wheels for line in record.get("requires_dist", ())}
+        topmost |= dict.fromkeys(sorted({name_in(record["name"]) for record in wheels} - needed))
     variables = {subdir: manifest.plain_variables(subdir) for subdir in listed} if manifest else {}
     section = CondaSection(conda, channels, dict.fromkeys(listed, ""), refusals=refusals, variables=variables)
     origin = dataclasses.replace(origin, requirements=[*map(Requirement, topmost)])
@@ -187,14 +187,10 @@ def _record(records: Records, identity: tuple[str, str]) -> Table:
     return records.get(identity, {})
 
 
-def _name_in(line: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", line)[0])
-
-
 def _provided(record: Table) -> list[str]:
     """The names that a conda package may have on PyPI."""
     own = filename_in(record.get("conda") or record.get("url") or "").rsplit("-", 2)[0]
-    return [_name_in(name) for name in (own, *(purl.partition("/")[2] for purl in record.get("purls") or ()))]
+    return [name_in(name) for name in (own, *(purl.partition("/")[2] for purl in record.get("purls") or ()))]
 
 
 def _lacking_extras(record: Table, present: Set[str]) -> list[str]:
@@ -202,7 +198,7 @@ def _lacking_extras(record: Table, present: Set[str]) -> list[str]:
     tests = (
         re.fullmatch(r"""([^;]*); *extra == ["']([\w.-]+)["']""", line) for line in record.get("requires_dist", ())
     )
-    return [*{canonicalize_name(test[2]) for test in tests if test and _name_in(test[1]) not in present}]
+    return [*{canonicalize_name(test[2]) for test in tests if test and name_in(test[1]) not in present}]
 
 
 def _editable(manifest: Manifest | None, subdir: str) -> set[str]:

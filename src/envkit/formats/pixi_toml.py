@@ -21,7 +21,7 @@ from envkit.formats.detection import InputFile
 from envkit.formats.document import Document, conditional
 from envkit.formats.parsing import parse_requirement
 from envkit.formats.pyproject import listed
-from envkit.formats.requirements_txt import Reader, Source
+from envkit.formats.requirements_txt import Reader
 from envkit.formats.spec import Spec
 
 Keys = tuple[str, ...]
@@ -132,7 +132,7 @@ class Manifest:
 
 
 def read_spec(file: InputFile, reader: Reader, extras: Sequence[str], groups: Sequence[str]) -> Spec:
-    document = Document(file.text, Source.of(file), reader.problems)
+    document = Document.of(file, reader.problems)
     if len(chosen := [*dict.fromkeys([*extras, *groups])]) > 1:
         raise bad_input(file.name, "pixi's environments exclude each other", "name one of them with --group")
     manifest = Manifest(document, *chosen)

@@ -21,7 +21,7 @@ from envkit._model.errors import bad_input
 from envkit._model.indexes import Index
 from envkit._model.releases import SOURCE_ARCHIVES
 from envkit._model.secrets import storable_url
-from envkit._model.spec import Requirement
+from envkit._model.spec import Requirement, name_in
 from envkit.formats.commands import in_folder, shown
 from envkit.formats.detection import InputFile, open_input
 from envkit.formats.document import Document
@@ -31,7 +31,7 @@ from envkit.formats.poetry_config import read_poetry_config
 from envkit.formats.poetry_versions import condition, python_range, version_range
 from envkit.formats.pylock import lock_toml, new_pylock
 from envkit.formats.reading import written_spec
-from envkit.formats.requirements_txt import Problems, Reader, Source
+from envkit.formats.requirements_txt import Reader
 from envkit.formats.tool_poetry import declare_sources
 
 Table = Mapping[str, Any]
@@ -106,7 +106,7 @@ def read_settings(lock: Lock, reader: Reader) -> list[Path]:
 
 def source_hashes(file: InputFile) -> set[str]:
     """The hashes that Poetry would accept for this pyproject.toml. Before 2.3 it left out [dependency-groups]."""
-    document = Document(file.text, Source.of(file), Problems())
+    document = Document.of(file)
     poetry, own = document.get(dict, "tool", "poetry"), document.get(dict, "project")
     project = {key: own[key] for key in _HASHED_PROJECT_KEYS if key in own}
     tables = {key: poetry[key] for key in (*_FIRST_HASHED_KEYS, "group") if key in poetry}
@@ -132,7 +132,7 @@ def _project_beside(lock: Path) -> Document | None:
     if not os.path.isfile(path):
         return None
     file = open_input(shown(path))
-    return Document(file.text, Source.of(file), Problems())
+    return Document.of(file)
 
 
 def _groups(project: Document) -> dict[str, bool]:
@@ -224,7 +224,7 @@ def _extras_of(entry: Table) -> dict[str, Sequence[str]]:
 def _edges(entry: Table, split: Set[str], *, knows_extras: bool) -> Edges:
     """Format 1.0 does not say which extras an edge asks for, and lists what one adds only where it was asked for."""
     extras, own = _extras_of(entry), canonicalize_name(entry["name"])
-    members = {extra: [*map(_name_in, lines)] for extra, lines in extras.items()}
+    members = {extra: [*map(name_in, lines)] for extra, lines in extras.items()}
     edges: dict[str, list[Requirement]] = {"": []}
     for written, choices in entry.get("dependencies", {}).items():
         name = canonicalize_name(written)
@@ -253,17 +253,13 @@ def _range(constraint: str) -> SpecifierSet:
 def _own_extras(name: str, lines: Sequence[str]) -> Iterator[Requirement]:
     """As in `all = ["NAME[fast,plot]"]`."""
     for line in lines:
-        if _name_in(line) == name and (inner := re.search(r"\[(.*?)\]", line)):
+        if name_in(line) == name and (inner := re.search(r"\[(.*?)\]", line)):
             yield Requirement(name, extras=frozenset(canonicalize_name(one.strip()) for one in inner[1].split(",")))
-
-
-def _name_in(line: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", line)[0])
 
 
 def _is_lacking(lines: Sequence[str], names: Set[str]) -> bool:
     """Old formats drop these lines' markers, so an extra is lacking only if none of its packages is locked."""
-    wanted = {_name_in(line) for line in lines if ";" not in line}
+    wanted = {name_in(line) for line in lines if ";" not in line}
     return bool(wanted) and wanted.isdisjoint(names)
 
 

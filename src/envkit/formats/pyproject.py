@@ -13,16 +13,15 @@ from envkit._model.text import join_words
 from envkit.formats.detection import InputFile
 from envkit.formats.document import Document, conditional
 from envkit.formats.lock import EVERY
-from envkit.formats.requirements_txt import Problems, Reader, Source
+from envkit.formats.requirements_txt import Reader
 from envkit.formats.spec import Spec
 from envkit.formats.tool_poetry import adopt_poetry_tables
 from envkit.formats.tool_uv import Listing, as_editable, conflicts, with_uv_tables
-from envkit.formats.variables import Variables
 from envkit.formats.workspace import Workspace, name_of
 
 
 def read_spec(file: InputFile, reader: Reader, extras: Sequence[str], groups: Sequence[str]) -> Spec:
-    document = Document(file.text, Source.of(file), reader.problems)
+    document = Document.of(file, reader.problems)
     standardise(document, reader, extras)
     if not document.data.keys() & {"project", "dependency-groups"}:
         raise _unlisted(document)
@@ -93,15 +92,15 @@ def _copied(document: Document, items: Any, key: str, reader: Reader) -> list[Re
     if not isinstance(items, dict):
         # Such a version pins a sibling, which has its source in any case.
         return [*document.requirements((re.sub(r"[=~]= *\{\{.*?\}\}", "", str(item)) for item in items), key)]
-    own = Reader(Variables(), document.problems, None, offline=True)
+    own = Reader.offline(document.problems)
     _include(document, items.get("file", []), own)
     reader.files += own.files
     return own.requirements
 
 
 def groups_in(file: InputFile) -> list[str]:
-    reader = Reader(Variables(), Problems(), None, offline=True)
-    document = Document(file.text, Source.of(file), reader.problems)
+    reader = Reader.offline()
+    document = Document.of(file, reader.problems)
     standardise(document, reader, ())
     return [*document.get(dict, "dependency-groups")]
 

@@ -166,7 +166,7 @@ def _omitted_addresses(lock: Lock | None) -> list[str]:
     """The addresses in a lock's source, if it is still there and the lock has one of them without its secret."""
     if lock is None or not any(one.address and is_masked(one.address.url) for one in lock.packages):
         return []
-    reader = Reader(Variables(), Problems(), None, offline=True)
+    reader = Reader.offline()
     for source in lock.sources:
         with contextlib.suppress(EnvkitError):
             _read(source, reader, Parts(lock.extras, lock.groups), Variables(), locked=False)
@@ -191,7 +191,7 @@ def written_spec(
     options: SpecOptions | None = None,
 ) -> tuple[Spec, dict[str, bool]]:
     """What a file itself asks for, read with no site setting, secret or network; and `Reader.unfetched`."""
-    reader = Reader(Variables(), Problems(), None, offline=True)
+    reader = Reader.offline()
     options = {**(options or {}), "extras": extras, "groups": groups}
     written = _read(spec, reader, Parts.of(options), Variables(), locked=False)
     written = _overridden(written, reader, Variables(), options, locked=False)

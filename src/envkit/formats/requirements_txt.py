@@ -134,6 +134,10 @@ class Reader:
         self._done: set[tuple[str | None, bool]] = set()
         self._size = 0
 
+    @classmethod
+    def offline(cls, problems: Problems | None = None) -> "Reader":
+        return cls(Variables(), Problems() if problems is None else problems, None, offline=True)
+
     def read(self, text: str, source: Source, *, constraint: bool = False) -> None:
         name = source.name or "the list of requirements"
         self._size += len(text)

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from envkit._model.errors import bad_input
 from envkit._model.indexes import MAIN_INDEX, Index, Tie
-from envkit._model.spec import Requirement
+from envkit._model.spec import Requirement, name_in
 from envkit.formats.addresses import table_address
 from envkit.formats.document import Document
 from envkit.formats.parsing import parse_marker, parse_requirement
@@ -40,10 +40,7 @@ def adopt_poetry_tables(document: Document, layer: Layer, chosen_extras: Sequenc
         raise bad_input(document.source.name, f"[tool.poetry]: {error}") from None
     required = {name: entry for name, entry in main.items() if not all(map(_is_optional, _choices(entry)))}
     if "dependencies" in project:  # Poetry's table then only narrows them, and says where they come from
-        named = {
-            canonicalize_name(re.split(r"[^\w.-]", str(one))[0]): str(one)
-            for one in document.get(list, "project", "dependencies")
-        }
+        named = {name_in(str(one)): str(one) for one in document.get(list, "project", "dependencies")}
         required = {
             name: [_under(choice, named[canonicalize_name(name)]) for choice in _choices(entry)]
             for name, entry in required.items()

@@ -22,11 +22,10 @@ from envkit.formats.detection import InputFile
 from envkit.formats.document import Document, conditional
 from envkit.formats.lock import Origin
 from envkit.formats.pyproject import listed_groups, standardise, stated_dependencies
-from envkit.formats.requirements_txt import Problems, Reader
+from envkit.formats.requirements_txt import Reader
 from envkit.formats.script import script_document
 from envkit.formats.tool_uv import is_virtual, source_choices
 from envkit.formats.uv_lock import folder_of, members_in
-from envkit.formats.variables import Variables
 from envkit.formats.workspace import PYPROJECT, Workspace, name_of, project_in
 from envkit.locks import uv_options
 from envkit.locks import uv_requirements as requirements
@@ -64,7 +63,7 @@ class _Check:
         self._manifest, self._packages = self._data.get("manifest", {}), self._data.get("package", [])
         self._python = SpecifierSet(self._data["requires-python"])
         self._revision = self._data.get("revision", 0)
-        self.reader = Reader(Variables(), Problems(), None, offline=True)
+        self.reader = Reader.offline()
         self._is_script = file.path.name.endswith(".py.lock")
         root = script_document(origin.sources[0], self.reader.problems) if self._is_script else self._read(self._folder)
         assert root

@@ -23,6 +23,7 @@ from envkit._model.errors import EnvkitError, failure
 from envkit._model.files import MEGABYTE, StrPath, parse_toml, read_text
 from envkit._model.indexes import IndexSettings
 from envkit._model.process import run_engine
+from envkit._model.spec import name_in
 from envkit._model.temporary import remove_tree
 from envkit._uv import messages
 from envkit._uv.builds.cache import Against
@@ -137,7 +138,7 @@ class Backend:
             return
         if not self._recipe.isolated:
             present = self._python.packages()
-            wanted = [line for line in (*wanted, *self._build_system()["requires"]) if _name(line) not in present]
+            wanted = [line for line in (*wanted, *self._build_system()["requires"]) if name_in(line) not in present]
         packages = self._inside / "packages"
         packages.mkdir(parents=True)
         if wanted:
@@ -271,10 +272,6 @@ def _by_setuptools(wheel: Path) -> bool:
     with zipfile.ZipFile(wheel) as archive:
         described = (archive.read(name) for name in archive.namelist() if name.endswith(".dist-info/WHEEL"))
         return any(re.search(b"(?m)^Generator: (bdist_wheel|setuptools)", text) for text in described)
-
-
-def _name(line: str) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", line.strip())[0])
 
 
 def _as_constraint(line: str) -> str | None:

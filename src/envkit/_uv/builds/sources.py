@@ -21,8 +21,8 @@ from envkit._model.urls import Reference, local_path, url_filename
 from envkit._uv.builds.git import Repository
 
 _STATED_NAMES = {
-    "pyproject.toml": r"""(?ms)^\[(?:project|tool\.poetry)\].*?^\s*name\s*=\s*["']([\w.-]+)""",
-    "setup.cfg": r"(?ms)^\[metadata\].*?^name\s*[=:]\s*([\w.-]+)",
+    "pyproject.toml": r"""(?m)^\[(?:project|tool\.poetry)\].*\n(?:(?!\[).*\n)*? *name *= *["']([\w.-]+)""",
+    "setup.cfg": r"(?m)^\[metadata\].*\n(?:(?!\[).*\n)*?name *[=:] *([\w.-]+)\s*$",
     "setup.py": r"""(?s)\bsetup\((?!\)).*?(?<!\w)name\s*=\s*(?:["']([\w.-]+)|(\w+))""",
 }
 
