@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A job in a shell's background ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _MACHINE_SETTINGS = ("PIP_", "UV_", "ENVKIT_", "CONDA_", "XDG_", "VIRTUAL_ENV", "PYTHONPATH", "NETRC", "CUDA_")
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -69,7 +70,7 @@ def test_a_conda_spec(bare):
         digest = env.fingerprint().digest
     pack("environment.yml", bare.folder / "job.sh")
     result = envkit("pack", "environment.yml", "-o", "env.tar.gz")
-    assert "Programs of libmagic name the folder" in result.stderr
+    assert re.search("Programs of .*libmagic.* name the folder", result.stderr)
     shutil.rmtree(os.environ["ENVKIT_STORE"])
     unpacked("env.tar.gz", bare.folder / "an archive")
 

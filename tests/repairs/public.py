@@ -66,6 +66,8 @@ def uv_flags(report):
 
 
 def _names(file):
+    if file.suffix == ".toml":
+        file = file.with_name("requirements.txt")
     for line in file.read_text(errors="replace").splitlines():
         if line.startswith("-r"):
             yield from _names(file.parent / line[2:].strip())

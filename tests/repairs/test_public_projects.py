@@ -6,12 +6,14 @@ A clone is called `OWNER+NAME`, and only its requirement files are checked out.
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.repairs.public import repaired, uv_flags, uv_verdict
 from tests.support.machine import require
+from tests.support.registries import run_fenced
 
 pytestmark = [pytest.mark.trial, pytest.mark.registry]
 
@@ -43,6 +45,8 @@ OTHERS = {
     "plotly+dash-stock-tickers-demo-app": ("8e662d9", "3.7"),
     "twintproject+twint": ("446b4097", "3.8"),
 }
+# These run as they are. uv picks other releases of their loose requirements, which do not, so it is given the lock.
+CHOSEN_OTHERWISE_BY_UV = {"google-research+simclr"}
 
 
 def check_out(name):
@@ -66,7 +70,13 @@ def test_a_public_project_runs_again(name):
     report = repaired("requirements.txt")
 
     assert report["ok"], [finding["message"] for finding in report["findings"]]
-    assert uv_verdict("requirements.txt", report["python"], *uv_flags(report)) is None
+    file = Path("requirements.txt")
+    # pip takes this option after a requirement, where grok-1 has it. uv takes it only on a line of its own.
+    file.write_bytes(file.read_bytes().replace(b" -f links", b"\n-f links"))
+    if name in CHOSEN_OTHERWISE_BY_UV:
+        file = Path("pylock.toml")
+        run_fenced(sys.executable, "-m", "envkit", "lock", "requirements.txt", "--python", report["python"], check=True)
+    assert uv_verdict(file, report["python"], *uv_flags(report)) is None
 
 
 @pytest.mark.parametrize("name", OTHERS)
