@@ -51,6 +51,7 @@ class Search:
         self._seen: set[Draft] = set()
         self._hopeless: set[tuple[object, ...]] = set()
         self._failed: set[Check] = set()
+        self._shown: list[str] = []
         self._cure_compiles: set[str] = set()
         self.best: State | None = None
         self.python_hints: list[str] = []  # the Pythons that a fault has asked for
@@ -100,9 +101,9 @@ class Search:
         conda = {package.name: name for name, package in at.from_conda.items()}
         own = [slot.new for slot in draft.slots if slot.old and slot.new and slot.old not in draft.original.constraints]
         named = [conda.get(line.name, line.name) for line in own]
-        note = join_some(
-            [*(str(s.new or f"no {s.old}") for s in draft.changed), *map(_build_words, draft.build_steps)], 4
-        )
+        changes = [*(str(s.new or f"no {s.old}") for s in draft.changed), *map(_build_words, draft.build_steps)]
+        note = join_some(sorted(changes, key=self._shown.__contains__), 4)  # what is new in this trial leads
+        self._shown = changes
         try:
             outcome = self._bench.run(at.lock(), spec, named, only, note)
         except EnvkitError as error:
