@@ -247,6 +247,15 @@ def test_of_two_releases_of_the_same_modules_one_is_kept(index):
 
 
 @slow
+def test_the_twin_that_another_package_requires_is_the_one_kept(index):
+    for name, version in (("pillow", "8.0"), ("pillow-simd", "5.3")):
+        index.add(name, version, package=False, files={"PIL/__init__.py": f"version = {version}"})
+    index.add("app", "1.0", requires=["pillow"])
+
+    assert lines(repair(["app", "pillow==8.0", "pillow-simd==5.3"], **HERE)) == ["app", "pillow==8.0"]
+
+
+@slow
 def test_what_a_setup_py_requires_is_changed_by_an_override(index):
     removing_a_name(index)
     make_project(".", "mine", requires=["app==0.9"])

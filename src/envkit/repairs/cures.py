@@ -113,8 +113,7 @@ def _options_for(cure: Cure, cause: Cause | None, why: str, at: Resolved, solver
                 renamed = (dataclasses.replace(old, name=new.name, extras=old.extras | new.extras) for old in lines)
                 yield [Put(old, _unhashed(line), why) for old, line in zip(lines, renamed, strict=True)]
         case KeepOne(names):
-            # A build for the GPU is the last to go, and one that needs no display the last but one.
-            for name in sorted(names, key=lambda name: ("gpu" in name or "-cu" in name, "headless" in name)):
+            for name in sorted(names, key=lambda name: _worth_keeping(name, at)):
                 if lines := [line for line in at.draft.lines(name) if line in at.draft.spec.requirements]:
                     others = " and ".join(other for other in names if other != name)
                     yield [Put(line, None, f"{name} and {others} overwrite each other's files") for line in lines]
@@ -125,6 +124,17 @@ def _options_for(cure: Cure, cause: Cause | None, why: str, at: Resolved, solver
             if needs in at.versions or needs in ("cython", "numpy", "pip", "pybind11", "setuptools", "torch", "wheel"):
                 added = [] if needs in at.versions else [at.limit(needs, "", why, tight=True)]
                 yield [*added, Unisolated(name, why)]
+
+
+def _worth_keeping(twin: str, at: Resolved) -> tuple[bool, ...]:
+    """Most of all a build for the GPU. One that another package requires would stay without its line."""
+    pin = at.solution.pins.get(twin)
+    required = pin is not None and any(by.parent for by in pin.required_by)
+    return "gpu" in twin or "-cu" in twin, required, "headless" in twin
+        "gpu" in twin or "-cu" in twin,
+        any(by.parent for by in pin.required_by) if pin else False,
+        "headless" in twin,
+    )
 
 
 def _unhashed(line: Requirement) -> Requirement:
