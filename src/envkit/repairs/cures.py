@@ -131,10 +131,6 @@ def _worth_keeping(twin: str, at: Resolved) -> tuple[bool, ...]:
     pin = at.solution.pins.get(twin)
     required = pin is not None and any(by.parent for by in pin.required_by)
     return "gpu" in twin or "-cu" in twin, required, "headless" in twin
-        "gpu" in twin or "-cu" in twin,
-        any(by.parent for by in pin.required_by) if pin else False,
-        "headless" in twin,
-    )
 
 
 def _unhashed(line: Requirement) -> Requirement:
