@@ -1,6 +1,7 @@
 """The search, with real builds and imports of generated wheels that have dates."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -322,3 +323,26 @@ def test_a_conflict_that_only_building_shows_does_not_build_every_release(index)
 
     assert lines(repair(["tool==1.15", "lib==1.0"], **HERE)) == ["tool==1.15", "lib==2.0"]
     assert len(set(Path("builds").read_text().split())) <= 7
+
+
+@slow
+def test_every_line_of_condas_own_goes_in_one_round_with_its_own_reason(index):
+    index.add("app", "1.0")
+    foreign = ["conda", "conda-build", "conda-verify", "clyent"]
+
+    report = repair(spec_file("".join(f"{name}==1.0\n" for name in ("app", *foreign))), **HERE)
+
+    assert lines(report) == ["app==1.0"]
+    assert all(re.search(rf"- {name}==1.0 +# {name}==1.0 was installed by conda", report.summary) for name in foreign)
+
+
+@slow
+def test_a_frozen_line_of_which_no_release_goes_with_the_rest_is_dropped(index):
+    for version in ("1.0", "2.0"):
+        index.add("torch", version)
+    index.add("clip", "1.0", requires=["torch<2"])
+    index.add("trainer", "1.0", requires=["torch>=2"])
+
+    report = repair(["clip==1.0", "torch==2.0", "trainer==1.0"], **HERE)
+
+    assert lines(report) == ["torch==2.0", "trainer==1.0"]

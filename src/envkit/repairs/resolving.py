@@ -36,7 +36,10 @@ _BY_NAME_ALONE = ("wrong-name", "stdlib-module", "freeze-artifact")
 
 @dataclasses.dataclass
 class Offers(Problem):
-    """A problem that keeps the change behind each fix. A fix's own edits are for display, with secrets masked."""
+    """A problem that keeps the change behind each fix. A fix's own edits are for display, with secrets masked.
+
+    Two findings may have a fix in the same words, so ask for one's `changes` before making the next.
+    """
 
     trials: dict[str, Trial] = dataclasses.field(default_factory=dict)
 
@@ -158,13 +161,13 @@ def _round(draft: Draft, part: PipPart, solver: Solver, circling: bool) -> tuple
             return [], []
         problem = Offers(part.spec, part.target, part.builder)  # the cause lies in what only building showed
         blockers = find_blockers(problem)
-    findings = [blocker_finding(problem, blocker) for blocker in blockers]
-    chosen: list[Step] = []
-    for blocker, finding in zip(blockers, findings, strict=True):
-        steps = [] if circling else _fixed(problem, blocker, finding, solver)
+    findings, chosen = list[Finding](), list[Step]()
+    for blocker in blockers:
+        findings.append(blocker_finding(problem, blocker))
+        steps = [] if circling else _fixed(problem, blocker, findings[-1], solver)
         if not {step.name for step in chosen} & {step.name for step in steps}:
             chosen += steps
-    return findings, chosen or [*_relaxed(problem, blockers, findings)]
+    return findings, chosen or [*_relaxed(problem, blockers, findings)] or [*_dropped(problem, blockers, findings)]
 
 
 def _fixed(problem: Offers, blocker: Blocker, finding: Finding, solver: Solver) -> list[Step]:
@@ -259,7 +262,9 @@ def _relaxed(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Fi
         spec = dataclasses.replace(problem.spec, requirements=requirements, constraints=constraints)
         return Offers(spec, problem.target, problem.catalog)
 
-    for free in ([line for line in limited if line.name in involved], limited):
+    # Each release of a project with no wheels has to be built to be judged, so those are freed last.
+    ready = [line for line in limited if any(release.wheels for release in problem.catalog.releases(line.name))]
+    for free in dict.fromkeys([(*(line for line in ready if line.name in involved),), (*ready,), (*limited,)]):
         spec = rewritten({line: with_versions(line, "") for line in free}).spec
         outcome = solve(spec, [problem.target], problem.catalog, preferred=preferred, ignore=ignored)
         if isinstance(outcome, Solution):
@@ -280,6 +285,18 @@ def _relaxed(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Fi
             if not change.added and len(change.replaced) == 1:
                 moves[line] = change.replaced[0][1] or moves[line]
     yield from (Put(old, new, why) for old, new in moves.items())
+
+
+def _dropped(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Finding]) -> Iterator[Step]:
+    """The last resort, for a line of which no release goes with the rest. A freeze has such lines: pip let them in."""
+    for blocker, finding in zip(blockers, findings, strict=True):
+        if blocker.kind != "clash" or not any(side.pinned_version and not side.parent for side in blocker.requirements):
+            continue
+        roots = (problem.chain(side)[0] for side in blocker.requirements if side.parent)
+        for root in (root for root in roots if root in problem.wanted and root.pinned_version):
+            if problem.attempt(change := problem.replacing(root, None), clearing=[blocker.name]).solution:
+                yield from steps_of(change, reason(finding))
+                return
 
 
 def _pruned(draft: Draft, start: Draft, solver: Solver) -> Draft:
