@@ -342,7 +342,9 @@ def test_a_frozen_line_of_which_no_release_goes_with_the_rest_is_dropped(index):
         index.add("torch", version)
     index.add("clip", "1.0", requires=["torch<2"])
     index.add("trainer", "1.0", requires=["torch>=2"])
+    for version in ("1.0", "2.0"):
+        index.add("vision", version, requires=[f"torch=={version}"])
 
-    report = repair(["clip==1.0", "torch==2.0", "trainer==1.0"], **HERE)
+    report = repair(["clip==1.0", "torch==2.0", "trainer==1.0", "vision==1.0"], **HERE)
 
-    assert lines(report) == ["torch==2.0", "trainer==1.0"]
+    assert lines(report) == ["torch==2.0", "trainer==1.0", "vision==2.0"]

@@ -290,12 +290,13 @@ def _relaxed(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Fi
 def _dropped(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Finding]) -> Iterator[Step]:
     """The last resort, for a line of which no release goes with the rest. A freeze has such lines: pip let them in."""
     for blocker, finding in zip(blockers, findings, strict=True):
-        if blocker.kind != "clash" or not any(side.pinned_version and not side.parent for side in blocker.requirements):
-            continue
+        pins = [side for side in blocker.requirements if side.pinned_version and not side.parent]
         roots = (problem.chain(side)[0] for side in blocker.requirements if side.parent)
-        for root in (root for root in roots if root in problem.wanted and root.pinned_version):
-            if problem.attempt(change := problem.replacing(root, None), clearing=[blocker.name]).solution:
-                yield from steps_of(change, reason(finding))
+        for root in (root for root in roots if blocker.kind == "clash" and pins and root in problem.wanted):
+            # Only these two are solved: other lines may clash with that pin too, and have a release that does not.
+            pair = dataclasses.replace(problem.spec, requirements=(*pins, with_versions(root, "")))
+            if root.pinned_version and isinstance(solve(pair, [problem.target], problem.catalog), Unsolvable):
+                yield from steps_of(problem.replacing(root, None), reason(finding))
                 return
 
 
