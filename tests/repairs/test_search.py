@@ -348,3 +348,20 @@ def test_a_frozen_line_of_which_no_release_goes_with_the_rest_is_dropped(index):
     report = repair(["clip==1.0", "torch==2.0", "trainer==1.0", "vision==1.0"], **HERE)
 
     assert lines(report) == ["torch==2.0", "trainer==1.0", "vision==2.0"]
+
+
+@slow
+def test_no_search_is_made_on_a_python_that_needs_more_changes_only_to_resolve(index):
+    python("3.9")
+    for name in ("one", "two"):
+        release(index, name, "1.0", "2020-01-01", "raise ImportError('too old')")
+        release(index, name, "2.0", "2021-01-01")
+    index.add("native", "1.0", tag="cp39-none-any")
+    index.add("native", "2.0", requires=["base>=2"])
+    index.add("base", "1.0"), index.add("base", "2.0")
+    pins = ["one==1.0", "two==1.0", "native==1.0", "base==1.0"]
+
+    chosen, given = repair(pins), repair(pins, python="3.9")
+
+    assert lines(chosen) == lines(given) == ["one==2.0", "two==2.0", "native==1.0", "base==1.0"]
+    assert chosen.details["trials"] <= given.details["trials"] + 2  # one for each other Python
