@@ -365,3 +365,15 @@ def test_no_search_is_made_on_a_python_that_needs_more_changes_only_to_resolve(i
 
     assert lines(chosen) == lines(given) == ["one==2.0", "two==2.0", "native==1.0", "base==1.0"]
     assert chosen.details["trials"] <= given.details["trials"] + 2  # one for each other Python
+
+
+@slow
+def test_a_pin_moves_to_a_release_that_pip_and_uv_can_read(index):
+    index.add("zones", "2020.1")
+    index.add("frames", "1.0", tag="cp27-cp27m-manylinux1_x86_64")
+    index.add("frames", "1.0", sdist=True, requires=["missing"])
+    index.add("frames", "1.1", requires=["zones (>=2011k)"])
+    index.add("frames", "1.2", requires=["zones>=2017"])
+
+    assert lines(repair(["frames==1.0", "pkg-resources==0.0.0"], **HERE)) == ["frames==1.2"]
+    assert codes(repair(["frames==1.1"], **HERE)) == ["pip-too-new"]

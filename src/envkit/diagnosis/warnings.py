@@ -233,7 +233,7 @@ def gpu_warnings(problem: Problem, unresolved: Mapping[str, tuple[Version, str]]
 
 
 def refused_by_pip(problem: Problem) -> Iterator[Finding]:
-    """Releases that envkit and uv install, but whose metadata a current pip rejects."""
+    """Releases that envkit installs, but whose metadata a current pip rejects."""
     pip = problem.target.pip
     if pip and Version(pip) < _FIRST_STRICT_PIP:
         return
@@ -241,7 +241,7 @@ def refused_by_pip(problem: Problem) -> Iterator[Finding]:
         if pin.release and pin.metadata and pin.metadata.malformed:
             message = (
                 f"{problem.describe_pin(pin.name)} has a malformed requirement, `{pin.metadata.malformed[0]}`\n"
-                f"pip {_FIRST_STRICT_PIP} and later pass such a release over; envkit and uv install it."
+                f"pip {_FIRST_STRICT_PIP} and later pass such a release over, and uv some of them; envkit installs it."
             )
             fixes = ("install it with envkit, or with `pip<24.1` (not tried)",)
             yield Finding("pip-too-new", "error" if pip else "warning", pin.name, message, fixes)

@@ -14,8 +14,9 @@ from envkit.compatibility import cuda
 from envkit.compatibility.names import dotted
 from envkit.diagnosis.gpu import index_line
 from envkit.diagnosis.missing import as_version
+from envkit.diagnosis.warnings import refused_by_pip
 from envkit.repairs.drafts import Draft, Slot, Unisolated
-from envkit.repairs.resolving import unknown_extras
+from envkit.repairs.resolving import Offers, unknown_extras
 from envkit.repairs.solving import Resolved, passed_over
 from envkit.repairs.texts import Hunk
 from envkit.repairs.trials import Outcome, Stage
@@ -141,6 +142,7 @@ def for_other_installers(at: Resolved) -> Iterator[Finding]:
         )
         fixes = f"give pip or uv --only-binary {','.join(names)}", "or keep what ran, with `envkit lock`"
         yield Finding("held-back", "info", join_some(names), message, fixes)
+    yield from (dataclasses.replace(one, severity="warning") for one in refused_by_pip(Offers.of(at.part, at.solution)))
 
 
 def remaining(outcome: Outcome) -> list[Finding]:

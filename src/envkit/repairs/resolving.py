@@ -29,6 +29,7 @@ from envkit.repairs.solving import PipPart, Resolved, Solver, compiled
 logger = logging.getLogger(__name__)
 
 _MOST_ROUNDS = 16
+_MOST_READ = 10
 # What a freeze made on Python 2 lists, and Python 3 has built in. Model-compiled, December 2026.
 _FOR_PYTHON_2 = ("enum34", "functools32", "futures", "ipaddress", "subprocess32", "wsgiref")
 _BY_NAME_ALONE = ("wrong-name", "stdlib-module", "freeze-artifact")
@@ -184,9 +185,9 @@ def _fixed(problem: Offers, blocker: Blocker, finding: Finding, solver: Solver) 
 
 
 def _nearest(line: Requirement, problem: Problem, solver: Solver) -> Requirement | None:
-    """By the listing alone. What that conflicts with is for the next round."""
+    """With no solve: what that conflicts with is for the next round."""
     anchor = min(filter(None, (as_version(one.version.removesuffix(".*")) for one in line.specifier)), default=None)
-    usable = {release.version for release in solver.usable(line.name, problem.target)}
+    usable = {release.version: release for release in solver.usable(line.name, problem.target)}
     if anchor is None or not usable:
         return None
     listed = sorted({anchor, *(release.version for release in solver.listings.releases(line.name))})
@@ -194,7 +195,10 @@ def _nearest(line: Requirement, problem: Problem, solver: Solver) -> Requirement
     # An older release that fits a Python which is too new for this one does so by saying nothing of Pythons.
     later = {version for version in usable if version > anchor}
     too_old = problem.blocked.get(line.name, "python-too-new") == "python-too-new"
-    version = min((too_old and later) or usable, key=lambda one: (abs(place[one] - place[anchor]), one < anchor))
+    near = sorted((too_old and later) or usable, key=lambda one: (abs(place[one] - place[anchor]), one < anchor))
+    # pip and uv refuse a release whose metadata is malformed, and the file is for them too.
+    read = ((version, solver.listings.metadata(usable[version])) for version in near[:_MOST_READ])
+    version = next((version for version, metadata in read if not (metadata and metadata.malformed)), near[0])
     return with_versions(line, f"=={version}")
 
 

@@ -20,6 +20,7 @@ from envkit._model.options import InstallOptions
 from envkit._model.report import Finding
 from envkit._model.supervisor import Supervisor
 from envkit._model.target import Target
+from envkit._model.text import join_some
 from envkit._model.threads import Pool
 from envkit._store.locking import Deadline
 from envkit._transport.routes import HERE
@@ -133,6 +134,8 @@ class Bench:
             faults = [failed_build(error)]
         outcome = Outcome(Stage.BUILD, faults) if faults else self._check(named, only)
         self._outcomes[partial] = outcome
+        if failing := [str(fault.check) for fault in outcome.faults]:
+            logger.info("  fails: %s", join_some(failing, 4), extra={"lasting": True})
         return outcome
 
     def forget_installed(self) -> None:
