@@ -72,6 +72,14 @@ def test_every_blocker_is_fixed_at_once(index):
     assert Path("requirements.txt").read_text() == "pyyaml\nfrozen==1.0\nnever==1.0\nnative==1.0\n"
 
 
+@slow
+def test_a_well_known_package_that_is_imported_and_not_declared_is_added(index):
+    release(index, "needy", "1.0", "2020-01-01", "import six")
+    release(index, "six", "1.0", "2020-01-01")
+
+    assert lines(repair(["needy==1.0"], **HERE)) == ["needy==1.0", "six"]
+
+
 def test_what_has_no_cure_is_reported_and_nothing_is_written_or_guessed(index):
     removing_a_name(index)
     release(index, "needy", "1.0", "2020-01-01", "import secret_sauce")

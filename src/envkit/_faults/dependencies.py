@@ -20,7 +20,7 @@ from envkit._faults.causes import (
 from envkit._faults.evidence import Package, in_stdlib, project_of
 from envkit._faults.scene import Rule, Scene
 from envkit._faults.tables import BREAKS
-from envkit._model.modules import IMPORT_NAMES
+from envkit._model.modules import WELL_KNOWN
 
 _NOT_PROJECTS = frozenset({"and", "be", "is", "must", "of", "or", "python", "than", "to", "version", "versions"})
 _DOTTED = r"[\w.]{1,200}"
@@ -144,7 +144,7 @@ def _not_installed(scene: Scene, module: str) -> Cause:
     if user and (name == user.name or module.startswith("_")):
         return _at_odds_with_itself(scene, user, Sought(module))
     # Only a table is ground enough to install a project: anyone can register a module's name.
-    known = name in IMPORT_NAMES.values() or bool(user and name in user.requires)
+    known = name in WELL_KNOWN or bool(user and name in user.requires)
     cure = Require(name) if known else Advice(f"install the project that provides {module}, which may be {name}")
     return Cause(Kind.MISSING_PACKAGE, name, user, (cure,), sought=Sought(module), facts={"module": module})
 

@@ -50,6 +50,18 @@ IMPORT_NAMES = {
     "zmq": "pyzmq",
 }
 
+_UNDER_THEIR_OWN_NAME = (
+    "accelerate aiohttp appdirs bokeh boto3 certifi cffi chardet clearml click cloudpickle colorama cryptography "
+    "cython dask datasets decorator distributed django einops fastapi filelock flask h5py imageio importlib-metadata "
+    "jax jinja2 joblib jupyter keras lightgbm lxml markupsafe networkx nltk numba numpy onnxruntime open3d openpyxl "
+    "packaging pandas plotly polars psutil psycopg2 pyarrow pydantic pygments pyparsing pytest pytz regex requests "
+    "scipy seaborn sentencepiece setuptools six sqlalchemy statsmodels sympy tabulate tensorboard tensorflow "
+    "termcolor toml tomli torch torchaudio torchvision tornado tqdm transformers typing-extensions urllib3 werkzeug "
+    "xgboost"
+)
+# The projects that envkit may add for a missing import, and that a misspelt name is compared with.
+WELL_KNOWN = (*_UNDER_THEIR_OWN_NAME.split(), *dict.fromkeys(IMPORT_NAMES.values()))
+
 # Modules that are not in every supported Python, to the minor versions that have them. Source: "What's New in Python".
 _REMOVED_IN_3_13 = (
     "aifc audioop cgi cgitb chunk crypt imghdr lib2to3 mailcap msilib nis nntplib ossaudiodev pipes sndhdr spwd "

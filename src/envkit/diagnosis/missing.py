@@ -12,7 +12,7 @@ from packaging.version import Version
 from envkit._model.conda import CONDA_NAMES
 from envkit._model.errors import UndeterminedError
 from envkit._model.indexes import default_index
-from envkit._model.modules import IMPORT_NAMES, STDLIB_SPANS
+from envkit._model.modules import IMPORT_NAMES, STDLIB_SPANS, WELL_KNOWN
 from envkit._model.report import Finding, Fix, Severity
 from envkit._model.secrets import storable_url
 from envkit._model.spec import Requirement
@@ -31,14 +31,6 @@ from envkit.diagnosis.releases import finals, nearest_miss
 from envkit.diagnosis.unfit import change_words
 
 # The lists here are model-compiled, December 2026, and hold normalised names.
-_POPULAR = (
-    "accelerate aiohttp boto3 clearml click cryptography dask datasets distributed django fastapi flask h5py jax "
-    "jupyter keras lightgbm lxml numba onnxruntime open3d openpyxl pandas plotly polars psutil psycopg2 pyarrow "
-    "pydantic pytest requests scipy setuptools sqlalchemy tensorboard torchaudio torchvision tqdm transformers urllib3"
-)
-# Besides the projects that are imported under another name, what a misspelt name is compared with.
-POPULAR = tuple(_POPULAR.split())
-
 # Where conda, Apple and Poetry build packages; `pip freeze` then names the folder in place of the version.
 BUILD_FOLDER = re.compile(r"/work(/dist/|#|$)|conda|/croot|/tmp/build/|/ci(_\d+)?/|/b/abs_|/AppleInternal/|/pypoetry/")
 
@@ -223,7 +215,7 @@ def missing_project(problem: Problem, line: Requirement) -> Finding:
 
 
 def _respelt(problem: Problem, line: Requirement) -> list[str]:
-    known = [*POPULAR, *IMPORT_NAMES.values(), *CONDA_NAMES.values()]
+    known = [*WELL_KNOWN, *CONDA_NAMES.values()]
     for name in get_close_matches(line.name, known, 1, 0.8) if line in problem.spec.requirements else ():
         meant = dataclasses.replace(line, name=name)
         if name != line.name and (trial := problem.attempt(problem.replacing(line, meant))).solution:

@@ -255,10 +255,10 @@ def _relaxed(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Fi
     if not conflicts:
         return
     limited = [line for line in (*problem.wanted, *problem.spec.constraints) if line.specifier and not line.url]
-    involved = {problem.chain(line)[0].name for blocker, _ in conflicts for line in blocker.requirements}
+    involved = {problem.chain(line)[0].name: reason(f) for b, f in reversed(conflicts) for line in b.requirements}
     preferred = {line.name: version for line in limited if (version := as_version(line.pinned_version))}
     ignored = [blocker.name for blocker in blockers if blocker.kind in ("no-project", "no-path")]
-    why = reason(conflicts[0][1])
+    along = f"it has to move as well: {reason(conflicts[0][1])}"
 
     def rewritten(new: Mapping[Requirement, Requirement]) -> Offers:
         requirements = tuple(new.get(line, line) for line in problem.spec.requirements)
@@ -288,7 +288,7 @@ def _relaxed(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Fi
         for change in moved.changes(smallest_first(nearest_releases(moved, moves[line], preferred[line.name])))[:1]:
             if not change.added and len(change.replaced) == 1:
                 moves[line] = change.replaced[0][1] or moves[line]
-    yield from (Put(old, new, why) for old, new in moves.items())
+    yield from (Put(old, new, involved.get(old.name, along)) for old, new in moves.items())
 
 
 def _dropped(problem: Offers, blockers: Sequence[Blocker], findings: Sequence[Finding]) -> Iterator[Step]:
