@@ -23,7 +23,7 @@ for record in glob.glob(os.path.join(sysconfig.get_path("purelib"), "*.dist-info
         tops = sorted(set(re.findall(r"(?m)^([A-Za-z]\w*)(?:/__init__\.py|\.py|\.[\w-]+\.so),", open(record).read())))
         tops = [top for top in tops if not re.match("tests?|examples?|docs?|setup|benchmarks?", top)]
         for module in [top for top in tops if plain(top) == name] or [t for t in tops if plain(t) in name] or tops[:1]:
-            result = subprocess.run([sys.executable, "-c", "import " + module], capture_output=True, text=True)
+            result = subprocess.run([sys.executable, "-Ic", "import " + module], capture_output=True, text=True)
             if result.returncode and "ImproperlyConfigured" not in result.stderr:
                 failed.append(module + ": " + result.stderr.strip().rpartition("\n")[2][:150])
 sys.exit("; ".join(failed) or 0)
@@ -45,7 +45,7 @@ def uv_verdict(file, minor, *flags, smoke=None, hiding=()):
     steps = [
         [uv, "venv", "-q", "--python", python(minor), venv],
         [uv, "pip", "install", "-q", "--python", venv, "-r", file, *flags],
-        [venv / "bin/python", "-B", "-c", _IMPORT_NAMED, *_names(Path(file))],
+        [venv / "bin/python", "-IB", "-c", _IMPORT_NAMED, *_names(Path(file))],
     ]
     steps += [[venv / "bin" / words[0], *words[1:]] for words in map(shlex.split, filter(None, [smoke]))]
     try:

@@ -1,6 +1,6 @@
 """Public repositories as they are, beside uv. PUBLIC_REPOSITORIES names a folder that holds a clone of each.
 
-A clone is called `OWNER+NAME`, and only its requirement files are checked out.
+A clone is called `OWNER+NAME`, and only its requirement files and its code are checked out.
 """
 
 import os
@@ -55,6 +55,7 @@ def check_out(name):
     subprocess.run(["git", "clone", "-q", "--shared", "--no-checkout", Path(_CLONES, name), "."], check=True)
     subprocess.run(["git", "reset", "-q", {**RESEARCH, **OTHERS}[name][0]], check=True)
     subprocess.run(["git", "checkout", "-q", "--", "requirements*"], check=True)
+    subprocess.run(["git", "checkout", "-q", "--", "*.py"], check=True)
     # A page of links on another host gets an empty stand-in.
     file = Path("requirements.txt")
     if b"-f http" in file.read_bytes():

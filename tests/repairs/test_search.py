@@ -385,3 +385,26 @@ def test_a_pin_moves_to_a_release_that_pip_and_uv_can_read(index):
 
     assert lines(repair(["frames==1.0", "pkg-resources==0.0.0"], **HERE)) == ["frames==1.2"]
     assert codes(repair(["frames==1.1"], **HERE)) == ["pip-too-new"]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("sign", "code", "is_dropped"),
+    [
+        ("conda==22.11.1\n", "import app", True),
+        ("conda==22.11.1\n", "import app, charts", False),
+        ("conda==22.11.1\n", None, False),
+        ("", "import app", False),
+    ],
+)
+def test_a_broken_line_is_dropped_only_if_it_came_with_anaconda_and_the_code_has_no_use_for_it(
+    index, sign, code, is_dropped
+):
+    release(index, "app", "1.0", "2020-01-01")
+    release(index, "charts", "0.2", "2017-01-01", "import long_gone")
+    if code:
+        Path("main.py").write_text(code)
+
+    report = repair(spec_file(f"app==1.0\ncharts==0.2\n{sign}"), **HERE)
+
+    assert (report.ok, "charts==0.2" not in report.details["requirements"]) == (is_dropped, is_dropped)

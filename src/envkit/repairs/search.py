@@ -21,9 +21,11 @@ from envkit.repairs.cures import Option
 from envkit.repairs.drafts import BuildLimit, Draft, Limit, Step, Unisolated
 from envkit.repairs.resolving import UnreadableError, UnresolvedError, make_resolve, prepared
 from envkit.repairs.solving import Resolved, Solver, compiled
+from envkit.repairs.strays import dropping_strays
 from envkit.repairs.trials import Bench, Check, Fault, Outcome, Stage, failed_build
 
 MOST_TRIALS = 40  # to find a cure; shrinking it takes what it takes
+_TRIALS_FOR_STRAYS = 4  # where only lines fail that the project has no use for
 _PATIENCE_SECONDS = 600  # so long that the answer does not hang on how fast the index is
 _NO_DATE_CURES = (
     *(Kind.LIBRARY_MISSING, Kind.TWINS, Kind.REMOVED_FROM_PYTHON, Kind.PYTHON_LACKS, Kind.HIDDEN),
@@ -52,6 +54,7 @@ class Search:
         self._hopeless: set[tuple[object, ...]] = set()
         self._failed: set[Check] = set()
         self._shown: list[str] = []
+        self._most_trials = MOST_TRIALS
         self._cure_compiles: set[str] = set()
         self.best: State | None = None
         self.python_hints: list[str] = []  # the Pythons that a fault has asked for
@@ -65,7 +68,15 @@ class Search:
         """Leave in `best` the smallest draft that runs, or else the one that came furthest."""
         start = self.best
         assert start
-        if cured := self._cure(start):
+        drops = [*dropping_strays(start.outcome.faults, start.at)] if start.at else []
+        if len(drops) == len(start.outcome.faults):
+            self._most_trials = _TRIALS_FOR_STRAYS
+        cured = self._cure(start)
+        if drops and not cured:
+            self._most_trials = self._bench.count + MOST_TRIALS
+            self._hopeless.clear()
+            cured = self._cure(self._try(start.draft.adding(drops)))
+        if cured:
             self.best = cured
             self.best = self._shrunk(cured, start.draft.steps)
 
@@ -128,7 +139,7 @@ class Search:
         self._note_hints(state)
         faults = self._with_dates(faults, state.at)
         for option in self._options(faults, state, state.at):
-            if self._bench.count >= MOST_TRIALS:
+            if self._bench.count >= self._most_trials:
                 return None
             attempt = self._attempt(state, option)
             if attempt and _is_progress(state.outcome, attempt.outcome, lenient=any(map(_is_soft, option))):
