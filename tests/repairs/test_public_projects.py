@@ -76,7 +76,8 @@ def test_a_public_project_runs_again(name):
     file.write_bytes(file.read_bytes().replace(b" -f links", b"\n-f links"))
     if name in CHOSEN_OTHERWISE_BY_UV:
         file = Path("pylock.toml")
-        run_fenced(sys.executable, "-m", "envkit", "lock", "requirements.txt", "--python", report["python"], check=True)
+        locking = run_fenced(sys.executable, "-m", "envkit", "lock", "requirements.txt", "--python", report["python"])
+        assert locking.returncode == 0
     assert uv_verdict(file, report["python"], *uv_flags(report)) is None
 
 

@@ -25,7 +25,7 @@ from envkit.repairs.strays import dropping_strays
 from envkit.repairs.trials import Bench, Check, Fault, Outcome, Stage, failed_build
 
 MOST_TRIALS = 40  # to find a cure; shrinking it takes what it takes
-_TRIALS_FOR_STRAYS = 4  # where only lines fail that the project has no use for
+_TRIALS_FOR_STRAYS = 3  # where only lines fail that the project has no use for
 _PATIENCE_SECONDS = 600  # so long that the answer does not hang on how fast the index is
 _NO_DATE_CURES = (
     *(Kind.LIBRARY_MISSING, Kind.TWINS, Kind.REMOVED_FROM_PYTHON, Kind.PYTHON_LACKS, Kind.HIDDEN),
@@ -54,7 +54,7 @@ class Search:
         self._hopeless: set[tuple[object, ...]] = set()
         self._failed: set[Check] = set()
         self._shown: list[str] = []
-        self._most_trials = MOST_TRIALS
+        self._most_trials, self._has_met_strays = MOST_TRIALS, False
         self._cure_compiles: set[str] = set()
         self.best: State | None = None
         self.python_hints: list[str] = []  # the Pythons that a fault has asked for
@@ -68,15 +68,7 @@ class Search:
         """Leave in `best` the smallest draft that runs, or else the one that came furthest."""
         start = self.best
         assert start
-        drops = [*dropping_strays(start.outcome.faults, start.at)] if start.at else []
-        if len(drops) == len(start.outcome.faults):
-            self._most_trials = _TRIALS_FOR_STRAYS
-        cured = self._cure(start)
-        if drops and not cured:
-            self._most_trials = self._bench.count + MOST_TRIALS
-            self._hopeless.clear()
-            cured = self._cure(self._try(start.draft.adding(drops)))
-        if cured:
+        if cured := self._cure(start):
             self.best = cured
             self.best = self._shrunk(cured, start.draft.steps)
 
@@ -129,6 +121,20 @@ class Search:
     # Finding a cure
 
     def _cure(self, state: State) -> State | None:
+        """The first time that stray lines fail, they are dropped if the search finds nothing better."""
+        drops = [*dropping_strays(state.outcome.faults, state.at)] if state.at and not self._has_met_strays else []
+        if not drops:
+            return self._search(state)
+        self._has_met_strays = True
+        if len(drops) == len(state.outcome.faults):
+            self._most_trials = self._bench.count + _TRIALS_FOR_STRAYS
+        if cured := self._search(state):
+            return cured
+        self._most_trials = self._bench.count + MOST_TRIALS
+        self._hopeless.clear()
+        return self._search(self._try(state.draft.adding(drops)))
+
+    def _search(self, state: State) -> State | None:
         if state.outcome.runs:
             return state
         assert self.best
