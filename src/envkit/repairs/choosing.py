@@ -91,20 +91,19 @@ class Chooser(contextlib.ExitStack):
             # Where the first fault asks for another Python, that one may well need no search at all.
             if len(self._attempts) == 1 and any(one.misfits <= candidate.misfits for one in self._hinted(candidates)):
                 waiting = attempt
-            elif not self._is_beaten(attempt):
-                attempt.search.finish()
+            else:
+                attempt.search.finish(self._to_beat)
         if not self._attempts:
             self._start(self._python(request.python), request.python, False).search.finish()
         assert self.best
-        if waiting and not self._is_beaten(waiting):
+        if waiting:
             self._benches[0].forget_installed()
-            waiting.search.finish()
+            waiting.search.finish(self._to_beat)
         return self.best
 
-    def _is_beaten(self, attempt: Attempt) -> bool:
-        """Whether merely resolving took as many changes here as a whole cure on another Python. A search only adds."""
-        best = self.best
-        return best is not None and best.state.outcome.runs and best.state.draft.cost <= attempt.state.draft.cost
+    @property
+    def _to_beat(self) -> float:
+        return self.best.state.draft.cost.changes if self.best and self.best.state.outcome.runs else math.inf
 
     def _python(self, wanted: str | None) -> Interpreter | Target:
         return self.enter_context(choose_python(self._request._replace(python=wanted), Reading(self._spec, None)))[0]

@@ -1,6 +1,7 @@
 """The search on one Python: make it resolve, make it run, and then give back all that was not needed."""
 
 import dataclasses
+import math
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, combinations
 from typing import NamedTuple
@@ -54,6 +55,7 @@ class Search:
         self._hopeless: set[tuple[object, ...]] = set()
         self._failed: set[Check] = set()
         self._shown: list[str] = []
+        self._to_beat = math.inf
         self._most_trials, self._has_met_strays = MOST_TRIALS, False
         self._cure_compiles: set[str] = set()
         self.best: State | None = None
@@ -64,9 +66,12 @@ class Search:
         self.best = self._try(draft, changing=True)
         self._note_hints(self.best)
 
-    def finish(self) -> None:
-        """Leave in `best` the smallest draft that runs, or else the one that came furthest."""
-        start = self.best
+    def finish(self, to_beat: float = math.inf) -> None:
+        """Leave in `best` the smallest draft that runs, or else the one that came furthest.
+
+        A draft that fails with `to_beat` changes, which cure the spec on another Python, is taken no further.
+        """
+        start, self._to_beat = self.best, to_beat
         assert start
         if cured := self._cure(start):
             self.best = cured
@@ -140,7 +145,8 @@ class Search:
         assert self.best
         self.best = max(self.best, state, key=lambda one: one.merit)
         faults = [fault for fault in state.outcome.faults if fault.signature not in self._hopeless]
-        if state.at is None or not faults:
+        firm = state.draft.with_steps(step for step in state.draft.steps if not _is_soft(step))
+        if state.at is None or not faults or firm.cost.changes >= self._to_beat:
             return None
         self._note_hints(state)
         faults = self._with_dates(faults, state.at)
