@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from tests.benchmarks.harness import RESULTS, WORKLOADS, run
+from tests.benchmarks.workload import Workload, generated
 from tests.support.machine import REPOSITORY, python
 
 
@@ -20,6 +21,14 @@ def ml_wheels():
         run(*download, "--only-binary", ":all:", "-d", folder, "-r", WORKLOADS / "ml-py311.txt")
         (folder / ".complete").touch()
     return folder
+
+
+@pytest.fixture(params=[pytest.param("ML", marks=pytest.mark.registry), "tenfold"])
+def workload(request, tmp_path):
+    """ML, or 580 generated packages with ten times its files."""
+    if request.param == "tenfold":
+        return generated(tmp_path, 580)
+    return Workload(WORKLOADS / "ml-py311.txt", request.getfixturevalue("ml_wheels"), "ML")
 
 
 def pytest_terminal_summary(terminalreporter):

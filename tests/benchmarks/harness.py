@@ -1,6 +1,7 @@
 """Timing envkit beside a peer in one run. Benchmarks print; they never fail on a time."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -21,6 +22,12 @@ def run(*command, **options):
     result = subprocess.run([*map(str, command)], capture_output=True, text=True, check=False, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def remove(*folders):
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+    os.sync()
 
 
 def compare(work, ours, peer, *, peer_name, goal, rounds=5, before=lambda: None):

@@ -7,17 +7,11 @@ from pathlib import Path
 import pytest
 
 from envkit import ensure_env
-from tests.benchmarks.harness import ENVKIT, UV, compare, peak_memory, run
+from tests.benchmarks.harness import ENVKIT, UV, compare, peak_memory, remove, run
 from tests.support.packages import make_wheel
 
 CONDA_LOCK = [sys.executable, "-m", "conda_lock"]
 WORKLOADS = {"small": "[python=3.11, six]", "numpy": "[python=3.11, numpy, pandas]"}
-
-
-def remove(*folders):
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
-    os.sync()
 
 
 @pytest.fixture(params=WORKLOADS)

@@ -1,40 +1,13 @@
-import os
 import shutil
 import sys
 
 import pytest
 
 from envkit import ensure_env
-from tests.benchmarks.harness import ENVKIT, UV, WORKLOADS, compare, peak_memory, run
-from tests.support.machine import python
-from tests.support.packages import make_wheel
+from tests.benchmarks.harness import ENVKIT, WORKLOADS, compare, peak_memory, remove, run
+from tests.benchmarks.workload import Workload, generated
 
 ML = WORKLOADS / "ml-py311.txt"
-
-
-class Workload:
-    """One spec and its folder of wheels, as envkit and uv are each told them."""
-
-    def __init__(self, spec, wheels):
-        self.spec, self.python = spec, python("3.11")
-        self.flags = ["--python", self.python, "--no-index", "--find-links", wheels]
-        self.options = {"python": str(self.python), "no_index": True, "find_links": str(wheels)}
-        self.program = f"from envkit import ensure_env; ensure_env({str(spec)!r}, **{self.options!r})"
-
-    def ensure(self, **options):
-        with ensure_env(self.spec, **self.options, **options) as env:
-            return env
-
-    def uv_run(self):
-        flags = ["--offline", "--no-project", *self.flags, "--with-requirements", self.spec]
-        run(UV, "run", *flags, "python", "-c", "pass")
-
-    def uv_sync(self):
-        run(UV, "pip", "sync", "--python", "peer", *self.flags[2:], "--link-mode", "copy", self.spec)
-
-    def uv_build(self):
-        run(UV, "venv", "--python", self.python, "peer")
-        self.uv_sync()
 
 
 @pytest.fixture
@@ -42,14 +15,8 @@ def ml(ml_wheels, tmp_path, monkeypatch):
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "caches" / "uv"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "caches"))
     monkeypatch.setenv("ENVKIT_STORE", str(tmp_path / "store"))
-    yield Workload(ML, ml_wheels)
+    yield Workload(ML, ml_wheels, "ML")
     remove("store", "peer", "caches")
-
-
-def remove(*folders):
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
-    os.sync()
 
 
 @pytest.mark.registry
@@ -88,14 +55,6 @@ def test_cold_build(ml, caches):
 def test_memory(ml):
     peak_memory("Peak memory of a cold build", "-m", "envkit", "ensure", ML, *ml.flags, goal=150)
     peak_memory("Peak memory of a reuse by hash", "-m", "envkit", "ensure", ML, *ml.flags, "--verify=hash", goal=150)
-
-
-def generated(folder, packages):
-    for number in range(packages):
-        files = {f"p{number}/part{n // 10}/m{n}.py": f"value = {n}\n" for n in range(200)}
-        make_wheel(folder / "wheels", f"p{number}", files=files)
-    (folder / "spec.txt").write_text("".join(f"p{number}\n" for number in range(packages)))
-    return Workload(folder / "spec.txt", folder / "wheels")
 
 
 def test_reuse_by_number_of_files(tmp_path, scale):

@@ -8,7 +8,7 @@ import pytest
 
 import envkit
 from tests.benchmarks.harness import ENVKIT, UV, amount, compare, peak_memory, run
-from tests.benchmarks.test_environments import generated
+from tests.benchmarks.workload import generated
 from tests.fingerprints.environments import Venv, program
 from tests.support.machine import python
 

@@ -5,22 +5,21 @@ import sys
 
 import pytest
 
-from tests.benchmarks.harness import ENVKIT, UV, WORKLOADS, compare, run
-from tests.benchmarks.test_environments import remove
+from tests.benchmarks.harness import ENVKIT, UV, compare, remove, run
 from tests.projects.helpers import project
 from tests.support.machine import python
 
 
 @pytest.fixture
-def locked(ml_wheels, tmp_path, monkeypatch):
-    """A project that needs the usual workload, with its uv.lock. Returns the flags that both tools take."""
+def locked(workload, tmp_path, monkeypatch):
+    """A project that needs the workload, with its uv.lock. Returns the flags that both tools take."""
     monkeypatch.delenv("UV_NO_CONFIG")
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "caches" / "uv"))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "caches"))
     monkeypatch.setenv("ENVKIT_STORE", str(tmp_path / "store"))
     here = "sys_platform == 'linux' and implementation_name == 'cpython'"
-    settings = {"no-index": True, "find-links": [str(ml_wheels)], "environments": [here]}
-    pins = (WORKLOADS / "ml-py311.txt").read_text().split()
+    settings = {"no-index": True, "find-links": [str(workload.wheels)], "environments": [here]}
+    pins = workload.lines
     monkeypatch.chdir(project("app", "app", dependencies=pins, requires_python="==3.11.*", uv=settings).resolve())
     flags = ["--python", python("3.11")]
     run(UV, "lock", *flags)
@@ -28,11 +27,10 @@ def locked(ml_wheels, tmp_path, monkeypatch):
     remove("../store", "../caches", ".venv")
 
 
-@pytest.mark.registry
-def test_reuse(locked):
+def test_reuse(locked, workload):
     command = ["python", "-c", "pass"]
     program = f"from envkit import ensure_env; ensure_env('.', python={os.fspath(locked[1])!r})"
-    run(*ENVKIT, "run", *locked, "--", "python", "-c", "import app, pandas")
+    run(*ENVKIT, "run", *locked, "--", "python", "-c", "import app")
     run(UV, "run", *locked, *command)
     for work, ours, goal in [
         ("by `envkit run`, every file checked", [*ENVKIT, "run", *locked, "--", *command], 1),
@@ -40,7 +38,7 @@ def test_reuse(locked):
         ("in a new process, every file checked", [sys.executable, "-c", program], None),
     ]:
         compare(
-            f"Reuse from a folder {work}",
+            f"{workload.name}: reuse from a folder {work}",
             lambda ours=ours: run(*ours),
             lambda: run(UV, "run", *locked, *command),
             peer_name="uv run",
@@ -49,9 +47,8 @@ def test_reuse(locked):
         )
 
 
-@pytest.mark.registry
 @pytest.mark.parametrize("caches", ["empty", "full"])
-def test_cold_build(locked, caches):
+def test_cold_build(locked, workload, caches):
     def sync():
         run(UV, "sync", *locked, "--link-mode", "copy")
 
@@ -59,10 +56,11 @@ def test_cold_build(locked, caches):
         run(*ENVKIT, "ensure", *locked)
         sync()
     compare(
-        f"Cold build from a folder, caches {caches}",
+        f"{workload.name}: cold build from a folder, caches {caches}",
         lambda: run(*ENVKIT, "ensure", *locked),
         sync,
         peer_name="uv sync --link-mode copy",
         goal=1.3,
+        rounds=3,
         before=lambda: remove("../store", ".venv", *["../caches"] * (caches == "empty")),
     )

@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 from tests.benchmarks.harness import UV, WORKLOADS, amount, run
+from tests.benchmarks.workload import generated
 from tests.support.isolation import isolated, require_isolation
 from tests.support.machine import REPOSITORY, python
 from tests.support.nodes import require_installed
@@ -41,17 +42,20 @@ print("seconds", time.perf_counter() - start)
 
 @pytest.mark.registry
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize(("workload", "node"), [("numpy", "head"), ("ml", "head"), ("ml", "second")])
+@pytest.mark.parametrize(
+    ("workload", "node"), [("numpy", "head"), ("ml", "head"), ("ml", "second"), ("tenfold", "head")]
+)
 def test_a_first_task_beside_rays_own_environments(ml_wheels, tmp_path, workload, node):
     require_isolation()
     require_installed("ray")
     pinned = [line for line in (WORKLOADS / "ml-py311.txt").read_text().splitlines() if "==" in line]
-    lines = [line for line in pinned if workload == "ml" or line.startswith("numpy==")]
-    Path("requirements.txt").write_text("\n".join(lines))
+    real = [line for line in pinned if workload == "ml" or line.startswith("numpy==")]
+    made = generated(tmp_path, 580).lines if workload == "tenfold" else []
+    Path("requirements.txt").write_text("\n".join([*real, *made]))
     ray, base = f"ray=={version('ray')}", tmp_path / "base" / "bin" / "python"
     run(UV, "venv", "--seed", "--python", python("3.11"), "base")
     run(UV, "pip", "install", "--python", base, "--compile-bytecode", "--link-mode", "copy", ray, REPOSITORY)
-    run(base, "-m", "pip", "download", "-d", "wheels", "-f", ml_wheels, "-r", "requirements.txt", ray, "uv")
+    run(base, "-m", "pip", "download", "-d", "wheels", "-f", ml_wheels, *real, ray, "uv")
 
     # pip's environment takes most of the time, so one comparison with it is enough.
     tools = ["envkit", "uv", *(["pip"] if workload == "numpy" else [])]
